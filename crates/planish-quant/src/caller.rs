@@ -2,7 +2,7 @@
 
 use planish_ir::{Graph, Tensor};
 
-use crate::Effort;
+use crate::{Destination, Effort, Recipe};
 
 /// An error of the caller's engine or samples, passed through as it is.
 pub type CallerError = Box<dyn std::error::Error + Send + Sync>;
@@ -45,4 +45,14 @@ pub(crate) struct Caller<'a> {
     pub engine: &'a dyn Engine,
     pub progress: &'a mut dyn FnMut(Progress),
     pub effort: Effort,
+    pub recipe: &'a Recipe,
+    pub destination: Destination<'a>,
+}
+
+impl Caller<'_> {
+    /// The same caller, with the recipe for a part of the model.
+    pub fn with<'p>(&'p mut self, recipe: &'p Recipe) -> Caller<'p> {
+        let Self { engine, effort, destination, .. } = *self;
+        Caller { samples: self.samples, progress: self.progress, engine, effort, recipe, destination }
+    }
 }

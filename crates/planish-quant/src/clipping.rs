@@ -17,16 +17,18 @@ const BINS: usize = 256;
 const CANDIDATES: i32 = 48;
 const SHRINK: f32 = 0.96;
 
-pub fn narrow(graph: &Graph, statistics: &mut Statistics) {
+/// The range for 255 steps of each value that has one.
+pub fn narrowed(graph: &Graph, statistics: &Statistics) -> Vec<Option<Range>> {
     let (sensitivity, costs) = (Sensitivity::estimate(graph, statistics), clipping_costs(graph));
-    for value in graph.values() {
+    let range = |value: Value| {
         let channels = statistics.channels(value);
         let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
-        if let Some(cost) = costs[value.index()].filter(|_| !channels.is_empty() && !is_picture) {
-            let spread = Spread::new(&channels, sensitivity.of(value), &vec![1.0; channels.len()], cost);
-            statistics.set_range(value, spread.best_range());
-        }
-    }
+        let Some(cost) = costs[value.index()].filter(|_| !channels.is_empty() && !is_picture) else {
+            return statistics.range(value);
+        };
+        Some(Spread::new(&channels, sensitivity.of(value), &vec![1.0; channels.len()], cost).best_range())
+    };
+    graph.values().map(range).collect()
 }
 
 /// For each value, how many times its squared error a clipped element costs. `None` where the largest elements are the

@@ -2,19 +2,44 @@
 
 use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantRule, ReduceOp, UnaryOp, Value};
 
-use crate::Warning;
+use crate::{Destination, Precision, Recipe, Warning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
     Int8,
+    Int16,
     /// The node's types stay as they are: it is not a float op, or it must remain one.
     Keep,
     /// The node only converts between a float and a quantized type. The rewrite converts where it is still needed.
     Dissolve,
 }
 
+impl Decision {
+    /// What the node's float inputs and its result are stored as, if they are quantized.
+    pub fn dtype(self) -> Option<DType> {
+        match self {
+            Self::Int8 => Some(DType::I8),
+            Self::Int16 => Some(DType::I16),
+            Self::Keep | Self::Dissolve => None,
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        self.dtype().is_some()
+    }
+}
+
+/// What the recipe asks for, or else the nearest that the destination has. More bits are tried before fewer.
+pub fn precision(graph: &Graph, node: &Node, recipe: &Recipe, destination: Destination) -> Precision {
+    use Precision::{Float, Int8, Int16x8};
+    let wanted = recipe.precision(node);
+    let others = if wanted == Int8 { [Int16x8, Float, Int8] } else { [Float, Int16x8, Int8] };
+    [wanted].into_iter().chain(others).find(|&precision| destination(graph, node, precision)).unwrap_or(wanted)
+}
+
 /// A decision for each node, in order.
-pub fn decide(graph: &Graph, warnings: &mut Vec<Warning>) -> Vec<Decision> {
+pub fn decide(graph: &Graph, recipe: &Recipe, destination: Destination, warnings: &mut Vec<Warning>) -> Vec<Decision> {
+    let uses = graph.use_counts();
     let decision = |node: &Node| {
         let is_float = |value: &Value| graph.ty(*value).dtype == DType::F32;
         let converts = match node.op {
@@ -24,24 +49,48 @@ pub fn decide(graph: &Graph, warnings: &mut Vec<Warning>) -> Vec<Decision> {
         };
         let has_rule = !matches!(node.op.info().quant, QuantRule::Never | QuantRule::Boundary);
         if converts {
-            Decision::Dissolve
+            return Decision::Dissolve;
         } else if !has_rule || !data_inputs(node).all(|input| is_float(&input)) {
+            return Decision::Keep;
+        }
+        let precision = precision(graph, activated(graph, &uses, node).unwrap_or(node), recipe, destination);
+        if !precision.is_integer() {
             Decision::Keep
         } else if let Some(reason) = obstacle(graph, node) {
             warnings.push(Warning::KeptFloat { node: node.name.to_string(), reason });
             Decision::Keep
-        } else {
+        } else if precision == Precision::Int8 {
             Decision::Int8
+        } else {
+            Decision::Int16
         }
     };
     let mut decisions: Vec<_> = graph.nodes().iter().map(decision).collect();
     keep_feeders_wide(graph, &mut decisions);
     keep_followers_wide(graph, &mut decisions);
-    let mut wide = graph.nodes().iter().filter(|node| has_no_int8_form(node));
+    keep_activations_with_their_layers(graph, &mut decisions);
+    let mut wide = graph.nodes().iter().filter(|node| has_no_integer_form(node) && recipe.precision(node).is_integer());
     if let Some(node) = wide.next() {
         warnings.push(Warning::Mixed { node: node.name.to_string(), others: wide.count() });
     }
     decisions
+}
+
+/// If `node` is a clamp, and the only reader of another node's result: that node.
+pub fn activated<'g>(graph: &'g Graph, uses: &[usize], node: &Node) -> Option<&'g Node> {
+    graph.producer(node.inputs[0]).filter(|_| matches!(node.op, Op::Clamp { .. }) && uses[node.inputs[0].index()] == 1)
+}
+
+/// What an integer node gives before its clamp has no range of its own, since the two run as one.
+fn keep_activations_with_their_layers(graph: &Graph, decisions: &mut [Decision]) {
+    let (uses, mut made) = (graph.use_counts(), vec![Decision::Keep; graph.value_count()]);
+    for (node, decision) in graph.nodes().iter().zip(decisions) {
+        let before = made[node.inputs[0].index()];
+        if before.is_integer() && activated(graph, &uses, node).is_some() {
+            *decision = before;
+        }
+        made[node.result().index()] = *decision;
+    }
 }
 
 /// All inputs but indexes and conditions.
@@ -55,7 +104,7 @@ pub fn table(graph: &Graph, node: &Node) -> Option<Value> {
     Some(node.inputs[0]).filter(|&table| node.op.info().selector == Some(1) && graph.constant(table).is_some())
 }
 
-fn has_no_int8_form(node: &Node) -> bool {
+fn has_no_integer_form(node: &Node) -> bool {
     matches!(node.op, Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::Attention { .. })
 }
 
@@ -71,7 +120,7 @@ fn keep_feeders_wide(graph: &Graph, decisions: &mut [Decision]) {
         let read_wide = match node.op {
             Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::Cast { .. } => &node.inputs[..],
             Op::Attention { .. } => &node.inputs[3..],
-            _ if *decision == Decision::Int8
+            _ if decision.is_integer()
                 && !has_weights
                 && graph.ty(node.result()).dtype == DType::F32
                 && wide_reads[result] == uses[result] =>
@@ -91,7 +140,7 @@ fn keep_feeders_wide(graph: &Graph, decisions: &mut [Decision]) {
 /// Nor is anything rounded only to be compared or ranked.
 fn keep_followers_wide(graph: &Graph, decisions: &mut [Decision]) {
     use UnaryOp::{Gelu, GeluTanh, HardSwish, Silu};
-    let is_mixed = graph.nodes().iter().any(has_no_int8_form);
+    let is_mixed = graph.nodes().iter().any(has_no_integer_form);
     let (mut is_wide, mut is_narrow) = (vec![false; graph.value_count()], vec![false; graph.value_count()]);
     for (node, decision) in graph.nodes().iter().zip(decisions) {
         let follows = match node.op {
@@ -102,23 +151,23 @@ fn keep_followers_wide(graph: &Graph, decisions: &mut [Decision]) {
             }
             _ => false,
         };
-        if follows && *decision == Decision::Int8 {
+        if follows && decision.is_integer() {
             *decision = Decision::Keep;
         }
-        is_wide[node.result().index()] = follows || has_no_int8_form(node);
+        is_wide[node.result().index()] = follows || has_no_integer_form(node);
         is_narrow[node.result().index()] = *decision != Decision::Keep;
     }
 }
 
-/// Why a float node cannot run in int8.
+/// Why a float node cannot run in integers.
 fn obstacle(graph: &Graph, node: &Node) -> Option<&'static str> {
     use {BinaryOp::*, UnaryOp::*};
     match node.op {
-        Op::Binary(Div | FloorDiv | Rem | Mod | Atan2) => return Some("an int8 divisor may round to 0"),
-        Op::Unary(Log | Rsqrt) => return Some("an int8 input may round to 0"),
+        Op::Binary(Div | FloorDiv | Rem | Mod | Atan2) => return Some("an integer divisor may round to 0"),
+        Op::Unary(Log | Rsqrt) => return Some("an integer input may round to 0"),
         Op::Unary(Floor | Ceil | Round | Sign) => return Some("rounding its input would make its result jump"),
         Op::Binary(Pow) | Op::Reduce { op: ReduceOp::Product, .. } | Op::Cumulative { op: ReduceOp::Product, .. } => {
-            return Some("it would multiply the errors of int8");
+            return Some("it would multiply the errors of rounding");
         }
         _ => {}
     }

@@ -6,7 +6,7 @@ use crate::{CallerError, Range};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the model has no float op that int8 could replace; it may be quantized already")]
+    #[error("the model has no float op that the recipe would replace; it may be quantized already")]
     NothingToQuantize,
     #[error("calibration needs fixed shapes; give them with --shape")]
     NotStatic,
@@ -18,7 +18,7 @@ pub enum Error {
     SampleNotFinite { sample: usize, input: String },
     #[error("node `{node}` is the first to give NaN or infinity on sample {sample}; check how the samples are scaled")]
     ResultNotFinite { sample: usize, node: String },
-    #[error("node `{node}` has a constant with NaN or infinity, which int8 cannot hold")]
+    #[error("node `{node}` has a constant with NaN or infinity, which integers cannot hold")]
     ConstantNotFinite { node: String },
     #[error(transparent)]
     Graph(#[from] planish_ir::Error),
@@ -51,6 +51,11 @@ pub enum Warning {
     },
     /// The model has state, but was calibrated without it.
     StateWasReset,
+    /// A rule of the recipe, at this line of its file, asks for what no node has.
+    IdleRule {
+        line: usize,
+        lack: String,
+    },
     /// The node gave nothing but 0.
     Dead {
         node: String,
@@ -76,6 +81,10 @@ impl fmt::Display for Warning {
                 f,
                 "the state was reset before each sample; if the model is to stream, give samples in order, with --stream"
             ),
+            Self::IdleRule { line, lack } => write!(
+                f,
+                "the recipe's rule at line {line} matches nothing: no node has {lack}; `inspect --dot` shows names and ops"
+            ),
             Self::Dead { node } => {
                 write!(
                     f,
@@ -85,7 +94,7 @@ impl fmt::Display for Warning {
             Self::CoarseInput { node, input, own, steps } => write!(
                 f,
                 "node `{node}` joins values of very different sizes: input {input} spans {own} and keeps {steps} of 255 \
-                 steps; make it an output of its own"
+                 steps; make it an output of its own, or try --recipe auto"
             ),
         }
     }

@@ -26,7 +26,7 @@ const EXTREME_COST: f64 = 64.0;
 #[derive(Default)]
 struct Tie<'g> {
     values: Vec<Value>,
-    /// The layers that read them.
+    /// The layers that read them and round their weights.
     readers: Vec<&'g Node>,
     is_fixed: bool,
 }
@@ -37,7 +37,11 @@ pub fn equalize(graph: Graph, decisions: &[Decision], statistics: Statistics) ->
         return Ok((graph, statistics));
     }
     let sensitivity = Sensitivity::estimate(&graph, &statistics);
-    let judge = Judge { graph: &graph, statistics: &statistics, sensitivity, costs: clipping_costs(&graph) };
+    let mut is_int8 = vec![false; graph.value_count()];
+    for (node, _) in graph.nodes().iter().zip(decisions).filter(|(_, decision)| **decision == Decision::Int8) {
+        node.inputs.iter().chain(&node.results).for_each(|value| is_int8[value.index()] = true);
+    }
+    let judge = Judge { graph: &graph, statistics: &statistics, sensitivity, costs: clipping_costs(&graph), is_int8 };
     let mut factors = vec![vec![]; graph.value_count()];
     for tie in ties(&graph, decisions) {
         if let Some(chosen) = judge.choose(&tie) {
@@ -68,21 +72,27 @@ fn role(graph: &Graph, node: &Node, decision: Decision) -> Role {
         return Role::Blocks;
     }
     let lines_up = |value: Value| has_channels(value) && graph.ty(value).shape.last() == result.shape.last();
+    let has_constant_bias = node.inputs.get(2).is_none_or(|&bias| graph.constant(bias).is_some());
     let passes = match (&node.op, decision) {
-        (_, Decision::Int8) if Filters::of(graph, node).is_some() => return Role::Absorbs,
+        _ if Filters::of(graph, node).is_some() && has_constant_bias => return Role::Absorbs,
         (_, Decision::Keep) if crate::borders::is_border(graph, node) => return Role::Absorbs,
-        (Op::Binary(BinaryOp::Add | BinaryOp::Sub), Decision::Int8) if node.inputs.iter().all(|&x| lines_up(x)) => {
+        (Op::Binary(BinaryOp::Add | BinaryOp::Sub), Decision::Int8 | Decision::Int16)
+            if node.inputs.iter().all(|&x| lines_up(x)) =>
+        {
             return Role::Passes(node.inputs.clone());
         }
         // No channel grows past the largest one, so an upper bound cuts off nothing that the range would not.
-        (Op::Clamp { min, .. }, _) => min.0 == 0.0,
+        (Op::Clamp { min, .. }, Decision::Int8) => min.0 == 0.0,
+        (Op::Clamp { min, max }, _) => {
+            return if (min.0, max.0) == (0.0, f32::INFINITY) { Role::Passes(vec![x]) } else { Role::Blocks };
+        }
         (Op::Pad { value, .. }, _) => value.0 == 0.0,
         (Op::Reduce { op, axes, .. }, _) => *op != ReduceOp::Product && !axes.contains(&(graph.ty(x).rank() - 1)),
         (Op::Binary(BinaryOp::Mul | BinaryOp::Prelu) | Op::Unary(UnaryOp::LeakyRelu { .. }), _) => true,
         (Op::MaxPool { .. } | Op::AvgPool { .. } | Op::Reshape { .. }, _) => true,
         _ => false,
     };
-    if passes && decision == Decision::Int8 && lines_up(x) { Role::Passes(vec![x]) } else { Role::Blocks }
+    if passes && decision.is_integer() && lines_up(x) { Role::Passes(vec![x]) } else { Role::Blocks }
 }
 
 /// The ties that are free to change.
@@ -96,7 +106,7 @@ fn ties<'g>(graph: &'g Graph, decisions: &[Decision]) -> Vec<Tie<'g>> {
         let fixed = match role(graph, node, decision) {
             // Shared weights would have to be copied.
             Role::Absorbs if !is_layer || uses[node.inputs[1].index()] == 1 => {
-                ties[homes[node.inputs[0].index()]].readers.extend(is_layer.then_some(node));
+                ties[homes[node.inputs[0].index()]].readers.extend(decision.is_integer().then_some(node));
                 vec![]
             }
             Role::Passes(inputs) => {
@@ -123,6 +133,8 @@ struct Judge<'a> {
     statistics: &'a Statistics,
     sensitivity: Sensitivity,
     costs: Vec<Option<f64>>,
+    /// Whether a node reads or writes the value in 8 bits. With more, how its channels share them hardly matters.
+    is_int8: Vec<bool>,
 }
 
 impl Judge<'_> {
@@ -133,7 +145,8 @@ impl Judge<'_> {
         let held_out_cost = |&(strength, margin): &(f32, f32)| {
             let cost = |fitted: usize| {
                 let factors = factors(&sizes[fitted], strength, margin);
-                let values = observed.iter().map(|&(value, halves)| self.value_noise(value, halves, fitted, &factors));
+                let narrow = observed.iter().filter(|(value, _)| self.is_int8[value.index()]);
+                let values = narrow.map(|&(value, halves)| self.value_noise(value, halves, fitted, &factors));
                 values.chain(tie.readers.iter().map(|reader| self.weight_noise(reader, &factors))).sum::<f64>()
             };
             cost(0) + cost(1)

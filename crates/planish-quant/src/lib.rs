@@ -17,6 +17,7 @@ mod flow;
 mod masks;
 mod prepare;
 mod range;
+mod recipe;
 mod replay;
 mod rewrite;
 mod rounding;
@@ -31,6 +32,7 @@ use planish_ir::Graph;
 pub use caller::{CallerError, Engine, Executable, Progress, Samples};
 pub use diagnostics::{Error, Warning};
 pub use range::Range;
+pub use recipe::{Budget, Destination, Precision, Recipe, RecipeError};
 
 use caller::Caller;
 use decide::Decision;
@@ -55,8 +57,11 @@ pub enum Effort {
     Full,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Options {
+#[derive(Clone, Default)]
+pub struct Options<'a> {
+    pub recipe: Recipe,
+    /// Without one, every precision can be had.
+    pub destination: Option<Destination<'a>>,
     pub effort: Effort,
     pub io: Io,
     /// The samples are a sequence: each meets the state that the one before has left.
@@ -71,7 +76,7 @@ pub struct Quantized {
     pub input_ranges: Vec<(String, Range)>,
 }
 
-/// Quantizes a static graph by the `int8` recipe.
+/// Quantizes a static graph by a recipe.
 pub fn quantize(
     graph: &Graph,
     samples: &mut dyn Samples,
@@ -82,19 +87,23 @@ pub fn quantize(
     if !graph.is_static() {
         return Err(Error::NotStatic);
     }
-    let mut caller = Caller { samples, engine, progress, effort: options.effort };
-    if flow::is_in(graph) {
-        return flow::quantize(graph, &mut caller, options.io, options.stream);
-    }
-    quantize_straight(graph, &mut caller, options.io)
+    let graph = &prepare::prepare(graph)?;
+    let (recipe, destination) = (&options.recipe, options.destination.unwrap_or(&|_, _, _| true));
+    let mut caller = Caller { samples, engine, progress, effort: options.effort, recipe, destination };
+    let mut quantized = match flow::is_in(graph) {
+        true => flow::quantize(graph, &mut caller, options.io, options.stream)?,
+        false => quantize_straight(graph, &mut caller, options.io)?,
+    };
+    quantized.warnings.extend(recipe.idle_rules(graph));
+    Ok(quantized)
 }
 
 /// Leaves loops and recurrent layers as they are, and knows nothing of state.
 fn quantize_straight(graph: &Graph, caller: &mut Caller, io: Io) -> Result<Quantized> {
     let mut graph = masks::make_finite(&prepare::prepare(graph)?)?;
     let mut warnings = vec![];
-    let mut decisions = decide::decide(&graph, &mut warnings);
-    if !decisions.contains(&Decision::Int8) {
+    let mut decisions = decide::decide(&graph, caller.recipe, caller.destination, &mut warnings);
+    if !decisions.iter().any(|decision| decision.is_integer()) {
         return Err(Error::NothingToQuantize);
     }
     let mut fitted = None;
@@ -112,9 +121,8 @@ fn quantize_straight(graph: &Graph, caller: &mut Caller, io: Io) -> Result<Quant
     let input_ranges = ranges.collect();
     if caller.effort == Effort::Full {
         (graph, statistics) = equalize::equalize(graph, &decisions, statistics)?;
-        clipping::narrow(&graph, &mut statistics);
     }
-    let scales = Scales::solve(&graph, &decisions, &statistics, &mut warnings)?;
+    let scales = Scales::solve(&graph, &decisions, &statistics, caller.effort, &mut warnings)?;
     let graph = rewrite::rewrite(&graph, &decisions, &scales, &statistics, io, fitted.map(|count| (caller, count)))?;
     Ok(Quantized { graph, warnings, input_ranges })
 }

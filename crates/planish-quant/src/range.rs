@@ -1,4 +1,4 @@
-//! Ranges of real values and the int8 types that cover them.
+//! Ranges of real values and the integer types that cover them.
 
 use std::fmt;
 
@@ -54,39 +54,55 @@ impl fmt::Display for Range {
 /// No scale is smaller, so that the product of two is still a normal f32, as XNNPACK demands of a bias's.
 pub(crate) const MIN_SCALE: f32 = 1e-18;
 
-/// The scale and zero point of an int8 tensor.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+/// The type of a tensor of 8 or 16 bits with one scale.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Grid {
+    pub dtype: DType,
     pub scale: f32,
     pub zero_point: i32,
 }
 
 impl Grid {
-    /// The finest grid that covers `range` and 0, with a scale of at least `min_scale`.
-    pub fn covering(range: Range, min_scale: f32) -> Self {
+    /// The finest grid that covers `range` and 0, with a scale of at least `min_scale`. Runtimes want one of 16 bits to
+    /// have no zero point.
+    pub fn covering(dtype: DType, range: Range, min_scale: f32) -> Self {
         // A tensor that was never seen to move gets 0..1: it is exact on 0, and harmless to its neighbours.
         let range = if range == Range::ZERO { Range { min: 0.0, max: 1.0 } } else { range.union(Range::ZERO) };
+        if dtype == DType::I16 {
+            let grid = Self::symmetric(dtype, range);
+            return Self { scale: grid.scale.max(min_scale), ..grid };
+        }
         let scale = ((range.width() / 255.0) as f32).max(min_scale).max(MIN_SCALE);
-        Self { scale, zero_point: (-128.0 - range.min / scale).round().clamp(-128.0, 127.0) as i32 }
+        Self { dtype, scale, zero_point: (-128.0 - range.min / scale).round().clamp(-128.0, 127.0) as i32 }
     }
 
-    pub fn symmetric(range: Range) -> Self {
-        Self { scale: (range.magnitude() / 127.0).max(MIN_SCALE), zero_point: 0 }
+    pub fn symmetric(dtype: DType, range: Range) -> Self {
+        Self { dtype, scale: (range.magnitude() / Self::greatest(dtype) as f32).max(MIN_SCALE), zero_point: 0 }
     }
 
-    /// The grid of an element type, if that is int8 with a single scale.
+    /// The grid of an element type, if it has one.
     pub fn of(elem: &Elem) -> Option<Self> {
-        let (scale, zero_point) = elem.quant.as_ref().filter(|_| elem.dtype == DType::I8)?.uniform()?;
-        Some(Self { scale, zero_point })
+        let quant = elem.quant.as_ref().filter(|_| matches!(elem.dtype, DType::I8 | DType::I16))?;
+        quant.uniform().map(|(scale, zero_point)| Self { dtype: elem.dtype, scale, zero_point })
     }
 
     pub fn elem(self) -> planish_ir::Result<Elem> {
-        Ok(Elem::quantized(DType::I8, Quant::per_tensor(self.scale, self.zero_point)?))
+        Ok(Elem::quantized(self.dtype, Quant::per_tensor(self.scale, self.zero_point)?))
+    }
+
+    fn greatest(dtype: DType) -> i32 {
+        if dtype == DType::I16 { i16::MAX.into() } else { i8::MAX.into() }
+    }
+
+    /// How many steps lie between the least and the greatest stored value.
+    pub fn steps(self) -> i32 {
+        2 * Self::greatest(self.dtype) + 1
     }
 
     pub fn range(self) -> Range {
-        let real = |stored: i32| (stored - self.zero_point) as f32 * self.scale;
-        Range { min: real(-128), max: real(127) }
+        let (real, greatest) =
+            (|stored: i32| (stored - self.zero_point) as f32 * self.scale, Self::greatest(self.dtype));
+        Range { min: real(-greatest - 1), max: real(greatest) }
     }
 
     /// Whether `range` loses at most one step at either end.
@@ -95,11 +111,16 @@ impl Grid {
     }
 
     /// Rounds to the nearest step and saturates.
-    pub fn store(self, real: f32) -> i8 {
-        ((real / self.scale).round() + self.zero_point as f32) as i8
+    pub fn store(self, real: f32) -> i16 {
+        let greatest = Self::greatest(self.dtype) as f32;
+        ((real / self.scale).round() + self.zero_point as f32).clamp(-greatest - 1.0, greatest) as i16
     }
 
     pub fn store_all(self, reals: &Tensor) -> Tensor {
-        Tensor::new(reals.dims(), reals.values().iter().map(|&real| self.store(real)).collect())
+        let stored = reals.values().iter().map(|&real| self.store(real));
+        match self.dtype {
+            DType::I16 => Tensor::new(reals.dims(), stored.collect()),
+            _ => Tensor::new(reals.dims(), stored.map(|step| step as i8).collect()),
+        }
     }
 }

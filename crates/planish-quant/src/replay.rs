@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use planish_ir::{Builder, DType, Graph, Node, Tensor, Value};
+use planish_ir::{Builder, DType, Graph, Node, Scalar, Tensor, Value};
 
 use rayon::prelude::*;
 
@@ -31,11 +31,11 @@ pub fn capacity(graph: &Graph, decisions: &[Decision]) -> Option<usize> {
     let mut peak = None;
     for (position, (node, &decision)) in graph.nodes().iter().zip(decisions).enumerate() {
         held.retain(|(value, _)| last_reads[value.index()] >= position);
-        if decision == Decision::Int8 && Filters::of(graph, node).is_some() {
+        if decision.is_integer() && Filters::of(graph, node).is_some() {
             let bytes = |&(value, size): &(Value, usize)| graph.ty(value).shape.element_count().unwrap_or(0) * size;
             peak = peak.max(Some(held.iter().map(bytes).sum::<usize>()));
         }
-        let size = if decision == Decision::Int8 { size_of::<i8>() } else { size_of::<f32>() };
+        let size = decision.dtype().unwrap_or(DType::F32).size();
         held.extend(node.results.iter().map(|&result| (result, size)));
     }
     Some((MAX_BYTES / peak?.max(1)).clamp(1, MAX_SAMPLES))
@@ -50,12 +50,17 @@ pub struct Inputs<'a> {
 impl Inputs<'_> {
     /// The mean real value of each element.
     pub fn mean(&self) -> Vec<f32> {
-        let mut sums = vec![0i32; self.stored[0].len()];
-        for tensor in &self.stored {
-            sums.iter_mut().zip(tensor.values::<i8>()).for_each(|(sum, &x)| *sum = sum.wrapping_add(i32::from(x)));
-        }
+        let sums = if self.grid.dtype == DType::I16 { self.sums::<i16>() } else { self.sums::<i8>() };
         let real = |sum: i32| (sum as f32 / self.stored.len() as f32 - self.grid.zero_point as f32) * self.grid.scale;
         sums.into_iter().map(real).collect()
+    }
+
+    fn sums<T: Scalar + Into<i32>>(&self) -> Vec<i32> {
+        let mut sums = vec![0i32; self.stored[0].len()];
+        for tensor in &self.stored {
+            sums.iter_mut().zip(tensor.values::<T>()).for_each(|(sum, &x)| *sum = sum.wrapping_add(x.into()));
+        }
+        sums
     }
 }
 
@@ -126,7 +131,7 @@ impl<'a, 'c> Replay<'a, 'c> {
         })
     }
 
-    /// A live int8 value.
+    /// A live quantized value.
     pub fn inputs(&self, value: Value, grid: Grid) -> Inputs<'_> {
         Inputs { grid, stored: self.samples.iter().map(|sample| &sample[&value]).collect() }
     }
@@ -145,23 +150,18 @@ impl<'a, 'c> Replay<'a, 'c> {
         trial.set_source(node.name.clone());
         let x = trial.input("x", planish_ir::Type::new(inputs.grid.elem()?, inputs.stored[0].dims()))?;
         let weights = trial.add_quantized_constant(layer.weights.clone(), layer.quant.clone())?;
-        let bias = trial.add_constant(Tensor::vector(layer.bias.clone()));
+        let bias = trial.add_constant(layer.stored_bias(inputs.grid));
         let y = trial.push_as(node.op.clone(), &[x, weights, bias], result.elem()?)?;
         trial.output("y", y);
         let run = self.caller.engine.compile(&trial.finish()?).map_err(Error::Caller)?;
 
         let (low, high, channels) = (result.store(bounds.min), result.store(bounds.max), layer.bias.len());
-        // Each channel's sum and count of unclamped elements, and the number of rows.
+        // What `count_clamped` gives, and the number of rows.
         let nothing = || (vec![0i64; channels], vec![0i64; channels], 0);
         let of_sample = |&input: &&Tensor| {
             let y = run(std::slice::from_ref(input)).map_err(Error::Caller)?.remove(0);
-            let (mut sums, mut free, _) = nothing();
-            for row in y.values::<i8>().chunks_exact(channels) {
-                for ((sum, free), &y) in sums.iter_mut().zip(&mut free).zip(row) {
-                    *sum = sum.wrapping_add(i64::from(y.max(low).min(high)));
-                    *free = free.wrapping_add(i64::from((y > low) & (y < high)));
-                }
-            }
+            let count = if result.dtype == DType::I16 { count_clamped::<i16> } else { count_clamped::<i8> };
+            let (sums, free) = count(&y, channels, [low, high]);
             Ok::<_, Error>((sums, free, y.len() / channels))
         };
         let add = |a: Vec<i64>, b: Vec<i64>| a.into_iter().zip(b).map(|(a, b)| a + b).collect();
@@ -170,4 +170,17 @@ impl<'a, 'c> Replay<'a, 'c> {
         let real = |sum: i64| (sum as f64 / rows as f64 - f64::from(result.zero_point)) * f64::from(result.scale);
         Ok(sums.into_iter().zip(free).map(|(sum, free)| (real(sum), free as f64 / rows as f64)).collect())
     }
+}
+
+/// Each channel's sum after a clamp, and how many of its elements the clamp leaves as they are.
+fn count_clamped<T: Scalar + Into<i16>>(y: &Tensor, channels: usize, [low, high]: [i16; 2]) -> (Vec<i64>, Vec<i64>) {
+    let (mut sums, mut free) = (vec![0i64; channels], vec![0i64; channels]);
+    for row in y.values::<T>().chunks_exact(channels) {
+        for ((sum, free), &y) in sums.iter_mut().zip(&mut free).zip(row) {
+            let y: i16 = y.into();
+            *sum = sum.wrapping_add(i64::from(y.max(low).min(high)));
+            *free = free.wrapping_add(i64::from((y > low) & (y < high)));
+        }
+    }
+    (sums, free)
 }

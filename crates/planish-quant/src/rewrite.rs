@@ -9,6 +9,7 @@ use planish_ir::{Builder, DType, Elem, Graph, Node, Op, Quant, QuantRule, Tensor
 
 use crate::range::Grid;
 use crate::replay::{self, Replay};
+use crate::scales::Groups;
 use crate::weights::Layer;
 use crate::{Caller, Decision, Io, Range, Result, Scales, Statistics, weights};
 
@@ -26,7 +27,6 @@ pub fn rewrite(
 ) -> Result<Graph> {
     let mut rewrite = Rewrite {
         old,
-        scales,
         statistics,
         builder: Builder::new(old.name()),
         made: HashMap::new(),
@@ -36,7 +36,7 @@ pub fn rewrite(
     };
     let port_elem = |value| {
         let narrows = io == Io::Quantized && old.ty(value).dtype == DType::F32 && old.constant(value).is_none();
-        if narrows { scales.grid(value).elem() } else { Ok(old.ty(value).elem()) }
+        if narrows { scales.of(port_dtype(old, decisions, value)).grid(value).elem() } else { Ok(old.ty(value).elem()) }
     };
     for port in old.inputs() {
         let input =
@@ -46,14 +46,14 @@ pub fn rewrite(
     let mut replay = fitting.map(|(caller, count)| Replay::start(&rewrite.builder, caller, count)).transpose()?;
     for (position, (node, decision)) in old.nodes().iter().zip(decisions).enumerate() {
         rewrite.builder.set_source(node.name.clone());
-        let results = match decision {
-            Decision::Int8 if node.op.info().quant == QuantRule::Weighted => {
-                vec![rewrite.layer(position, replay.as_mut())?]
+        let results = match decision.dtype().map(|dtype| scales.of(dtype)) {
+            Some(grids) if node.op.info().quant == QuantRule::Weighted => {
+                vec![rewrite.layer(position, grids, replay.as_mut())?]
             }
-            Decision::Int8 => vec![rewrite.int8(node)?],
-            Decision::Keep => rewrite.keep(node)?,
-            Decision::Dissolve if node.op == Op::Dequantize => vec![rewrite.unchanged(node.inputs[0])?],
-            Decision::Dissolve => vec![rewrite.get(node.inputs[0], old.ty(node.result()).elem())?],
+            Some(grids) => vec![rewrite.integer(node, grids)?],
+            None if *decision == Decision::Keep => rewrite.keep(node)?,
+            None if node.op == Op::Dequantize => vec![rewrite.unchanged(node.inputs[0])?],
+            None => vec![rewrite.get(node.inputs[0], old.ty(node.result()).elem())?],
         };
         rewrite.made.extend(node.results.iter().copied().zip(results));
         replay.iter_mut().for_each(|replay| replay.report(position + 1, decisions.len()));
@@ -66,10 +66,17 @@ pub fn rewrite(
     Ok(rewrite.builder.finish()?)
 }
 
+/// A quantized input or output has the most bits that a node reads or writes it with; failing that, any node's.
+fn port_dtype(graph: &Graph, decisions: &[Decision], port: Value) -> DType {
+    let touches = |(node, _): &(&Node, _)| node.inputs.contains(&port) || node.results.contains(&port);
+    let near = graph.nodes().iter().zip(decisions).filter(touches).filter_map(|(_, decision)| decision.dtype());
+    let any = decisions.iter().find_map(|decision| decision.dtype());
+    near.max_by_key(|dtype| dtype.size()).or(any).unwrap_or(DType::I8)
+}
+
 /// Keys are values of the old graph.
 struct Rewrite<'a> {
     old: &'a Graph,
-    scales: &'a Scales,
     statistics: &'a Statistics,
     builder: Builder,
     /// Each input and result as its producer gives it.
@@ -111,26 +118,26 @@ impl Rewrite<'_> {
         Ok(self.builder.push_node(node.op.clone(), &inputs, self.old.declared_elem(node).as_ref())?.results.clone())
     }
 
-    fn int8(&mut self, node: &Node) -> Result<Value> {
+    fn integer(&mut self, node: &Node, grids: &Groups) -> Result<Value> {
         let mut inputs = vec![];
         for &input in &node.inputs {
             let is_index = self.old.ty(input).dtype != DType::F32;
             inputs.push(if is_index {
                 self.unchanged(input)?
             } else {
-                self.get(input, self.scales.operand_grid(self.old, node, input)?.elem()?)?
+                self.get(input, grids.operand_grid(self.old, node, input)?.elem()?)?
             });
         }
         Ok(match node.op.info().quant {
             QuantRule::PlainResult => self.builder.push(node.op.clone(), &inputs)?,
-            _ => self.builder.push_as(node.op.clone(), &inputs, self.scales.grid(node.result()).elem()?)?,
+            _ => self.builder.push_as(node.op.clone(), &inputs, grids.grid(node.result()).elem()?)?,
         })
     }
 
     /// The node at `position`, which has weights.
-    fn layer(&mut self, position: usize, replay: Option<&mut Replay>) -> Result<Value> {
+    fn layer(&mut self, position: usize, grids: &Groups, replay: Option<&mut Replay>) -> Result<Value> {
         let node = &self.old.nodes()[position];
-        let grids = [self.scales.operand_grid(self.old, node, node.inputs[0])?, self.scales.grid(node.result())];
+        let grids = [grids.operand_grid(self.old, node, node.inputs[0])?, grids.grid(node.result())];
         let x = self.get(node.inputs[0], grids[0].elem()?)?;
         // Shared weights are rounded alike for every layer, to be stored once.
         let layer =
@@ -138,8 +145,9 @@ impl Rewrite<'_> {
                 Some(replay) => self.fit(position, x, grids, replay)?,
                 None => weights::quantize(self.old, node, grids, self.statistics.mean(node.inputs[0]), None)?,
             };
+        let bias = layer.stored_bias(grids[0]);
         let weights = self.weights(node.inputs[1], layer.weights, layer.quant)?;
-        let bias = self.builder.add_constant(Tensor::vector(layer.bias));
+        let bias = self.builder.add_constant(bias);
         Ok(self.builder.push_as(node.op.clone(), &[x, weights, bias], grids[1].elem()?)?)
     }
 

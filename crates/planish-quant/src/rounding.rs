@@ -3,7 +3,7 @@
 //! With `L D Lᵀ` the covariance of what the weights multiply, errors `e` give the result a variance of
 //! `Σ_j D_j (e_j + Σ_{i>j} L_ij e_i)²`. Going from the last weight to the first, each is rounded to make its term least.
 
-use planish_ir::{Graph, Node, Op, Tensor};
+use planish_ir::{DType, Graph, Node, Op, Scalar, Tensor};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -25,6 +25,21 @@ const DAMPING: f64 = 0.1;
 
 /// Rounds a layer's weights to steps of `scales`, given its stored input on each sample.
 pub fn compensated(graph: &Graph, layer: &Node, scales: &[f32], inputs: &Inputs) -> Result<Option<Vec<i8>>> {
+    let zero_point = inputs.grid.zero_point as i16;
+    match inputs.grid.dtype {
+        // The upper 10 bits tell how inputs move together, and their products still sum within i32.
+        DType::I16 => compensate(graph, layer, scales, inputs, |x: i16| x >> 6),
+        _ => compensate(graph, layer, scales, inputs, |x: i8| i16::from(x) - zero_point),
+    }
+}
+
+fn compensate<T: Scalar>(
+    graph: &Graph,
+    layer: &Node,
+    scales: &[f32],
+    inputs: &Inputs,
+    centered: impl Fn(T) -> i16,
+) -> Result<Option<Vec<i8>>> {
     let Some(filters) = Filters::of(graph, layer).filter(|_| !inputs.stored[0].is_empty()) else { return Ok(None) };
     let (taps, depth) = (filters.taps(0).len(), filters.depth);
     if matches!(layer.op, Op::ConvTranspose { .. }) || !(1..=MAX_BLOCK).contains(&taps) {
@@ -33,15 +48,13 @@ pub fn compensated(graph: &Graph, layer: &Node, scales: &[f32], inputs: &Inputs)
     let block_depth = depth.div_ceil((taps * depth).div_ceil(MAX_BLOCK));
     let rows = (ROWS_PER_WEIGHT * taps * block_depth).clamp(MIN_ROWS, MAX_ROWS);
     let patches = patches(graph, layer, &filters, &inputs.stored, rows)?;
-    let zero_point = inputs.grid.zero_point as i16;
     let (weights, mut stored) = (filters.weights.values::<f32>(), vec![0; filters.weights.len()]);
     let group_size = filters.outputs / filters.groups;
     for (group, start) in (0..filters.groups).flat_map(|g| (0..depth).step_by(block_depth).map(move |at| (g, at))) {
         let channels = start..depth.min(start + block_depth);
         let places: Vec<_> = (0..taps).flat_map(|tap| channels.clone().map(move |channel| (tap, channel))).collect();
         let column = |&(tap, channel): &(usize, usize)| {
-            let read =
-                |pixel: &Option<&[i8]>| pixel.map_or(0, |pixel| i16::from(pixel[group * depth + channel]) - zero_point);
+            let read = |pixel: &Option<&[T]>| pixel.map_or(0, |pixel| centered(pixel[group * depth + channel]));
             patches[tap].iter().map(read).collect()
         };
         let block = Block::new(&places.iter().map(column).collect::<Vec<_>>());
@@ -54,17 +67,17 @@ pub fn compensated(graph: &Graph, layer: &Node, scales: &[f32], inputs: &Inputs)
 }
 
 /// For each tap, the channels that it reads at up to `rows` places of the result, or `None` in the padding.
-fn patches<'a>(
+fn patches<'a, T: Scalar>(
     graph: &Graph,
     layer: &Node,
     filters: &Filters,
     inputs: &[&'a Tensor],
     rows: usize,
-) -> Result<Vec<Vec<Option<&'a [i8]>>>> {
+) -> Result<Vec<Vec<Option<&'a [T]>>>> {
     let axes = crate::weights::window_axes(graph, layer)?;
     let (channels, outputs) = (filters.inputs(), axes.iter().map(|axis| axis.output).product::<usize>());
     let image = axes.iter().map(|axis| axis.input).product::<usize>() * channels;
-    let images: Vec<_> = inputs.iter().flat_map(|input| input.values::<i8>().chunks(image)).collect();
+    let images: Vec<_> = inputs.iter().flat_map(|input| input.values::<T>().chunks(image)).collect();
     // One place from each of `rows` equal runs: a fixed stride could fall on one column of every image.
     let (total, mut rng) = (images.len() * outputs, SmallRng::seed_from_u64(0));
     let rows = rows.min(total);

@@ -3,11 +3,13 @@
 //! Values that same-scale ops join form a group, found by union-find so that the order of the nodes does not matter.
 //! A pinned value, whose scale an op or the source model dictates, joins no group. It offers its scale instead, and
 //! where the group cannot take the offer the rewrite requantizes.
+//!
+//! A value has one grid for the int8 nodes that touch it and one for the int16 nodes. The two are solved apart.
 
-use planish_ir::{BinaryOp, Graph, Node, Op, QuantRule, Value};
+use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantRule, Value};
 
 use crate::range::Grid;
-use crate::{Decision, Error, Range, Result, Statistics, Warning, decide, weights};
+use crate::{Decision, Effort, Error, Range, Result, Statistics, Warning, clipping, decide, saturation, weights};
 
 /// XNNPACK refuses an op that multiplies its integer result by 256 or more.
 const MAX_MULTIPLIER: f32 = 128.0;
@@ -17,6 +19,40 @@ const MAX_SWEEPS: usize = 16;
 
 /// An input of a concatenation that keeps fewer steps than this draws a warning.
 const FEW_STEPS: f64 = 16.0;
+
+/// 16 bits can spare one, for inputs that go further than the samples did.
+const HEADROOM: f32 = 2.0;
+
+pub struct Scales {
+    int8: Groups,
+    int16: Groups,
+}
+
+impl Scales {
+    pub fn solve(
+        graph: &Graph,
+        decisions: &[Decision],
+        statistics: &Statistics,
+        effort: Effort,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
+        let seen = || graph.values().map(|value| statistics.range(value));
+        let narrow = if effort == Effort::Full { clipping::narrowed(graph, statistics) } else { seen().collect() };
+        let roomy = |(range, bounds): (Option<Range>, Range)| {
+            range.map(|Range { min, max }| Range { min: min * HEADROOM, max: max * HEADROOM }.clipped_to(bounds))
+        };
+        let wide = seen().zip(saturation::bounds(graph)).map(roomy).collect();
+        Ok(Self {
+            int8: Groups::solve(graph, decisions, DType::I8, narrow, warnings)?,
+            int16: Groups::solve(graph, decisions, DType::I16, wide, warnings)?,
+        })
+    }
+
+    /// For the nodes that compute in `dtype`.
+    pub fn of(&self, dtype: DType) -> &Groups {
+        if dtype == DType::I16 { &self.int16 } else { &self.int8 }
+    }
+}
 
 #[derive(Clone)]
 struct Group {
@@ -28,28 +64,30 @@ struct Group {
 }
 
 /// Groups by [`Value::index`]. Constants are in none: each use quantizes its own copy.
-pub struct Scales(Vec<Group>);
+pub struct Groups {
+    dtype: DType,
+    groups: Vec<Group>,
+}
 
-impl Scales {
-    pub fn solve(
+impl Groups {
+    fn solve(
         graph: &Graph,
         decisions: &[Decision],
-        statistics: &Statistics,
+        dtype: DType,
+        mut ranges: Vec<Option<Range>>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let alone =
-            |parent| Group { parent, range: Range::ZERO, grid: Grid::covering(Range::ZERO, 0.0), pinned: false };
-        let mut scales = Self((0..graph.value_count()).map(alone).collect());
-        let decided =
-            |wanted| graph.nodes().iter().zip(decisions).filter(move |pair| *pair.1 == wanted).map(|pair| pair.0);
-        let (int8, dissolved): (Vec<_>, Vec<_>) =
-            (decided(Decision::Int8).collect(), decided(Decision::Dissolve).collect());
+        let grid = Grid::covering(dtype, Range::ZERO, 0.0);
+        let alone = |parent| Group { parent, range: Range::ZERO, grid, pinned: false };
+        let mut scales = Self { dtype, groups: (0..graph.value_count()).map(alone).collect() };
+        let decided = || graph.nodes().iter().zip(decisions);
+        let nodes: Vec<_> = decided().filter(|pair| pair.1.dtype() == Some(dtype)).map(|pair| pair.0).collect();
+        let dissolved: Vec<_> = decided().filter(|pair| *pair.1 == Decision::Dissolve).map(|pair| pair.0).collect();
 
-        scales.pin(graph, &int8, &dissolved);
-        let mut offers = scales.join(graph, &int8);
-        let mut ranges: Vec<_> = graph.values().map(|value| statistics.range(value)).collect();
+        scales.pin(graph, &nodes, &dissolved);
+        let mut offers = scales.join(graph, &nodes);
         // Other samples look up other entries.
-        for node in &int8 {
+        for node in &nodes {
             let entries = decide::table(graph, node).and_then(|table| Range::of(graph.constant(table)?.values()));
             if let (Some(entries), Some(range)) = (entries, &mut ranges[node.result().index()]) {
                 *range = range.union(entries);
@@ -60,20 +98,20 @@ impl Scales {
         for node in dissolved.iter().filter(|node| node.op == Op::Quantize && uses[node.inputs[0].index()] == 1) {
             if let (Some(grid), x) = (Grid::of(&graph.ty(node.result()).elem()), node.inputs[0]) {
                 ranges[x.index()] = ranges[x.index()].map(|range| range.clipped_to(grid.range()));
-                offers.push((x, grid));
+                offers.extend((grid.dtype == dtype).then_some((x, grid)));
             }
         }
         scales.cover(&ranges, offers);
-        scales.bound_multipliers(graph, &int8)?;
-        warnings.extend(int8.iter().flat_map(|node| scales.coarse_inputs(node, statistics)));
+        scales.bound_multipliers(graph, &nodes)?;
+        warnings.extend(nodes.iter().flat_map(|node| scales.coarse_inputs(node, &ranges)));
         Ok(scales)
     }
 
     pub fn grid(&self, value: Value) -> Grid {
-        self.0[self.root(value.index())].grid
+        self.groups[self.root(value.index())].grid
     }
 
-    /// The grid in which an int8 node reads one of its inputs, other than weights and biases.
+    /// The grid in which a node reads one of its inputs, other than weights and biases.
     pub fn operand_grid(&self, graph: &Graph, node: &Node, input: Value) -> Result<Grid> {
         if node.op.info().quant == QuantRule::SameScale {
             return Ok(self.grid(node.result()));
@@ -82,39 +120,48 @@ impl Scales {
         let range =
             Range::of(constant.values()).ok_or_else(|| Error::ConstantNotFinite { node: node.name.to_string() })?;
         // Runtimes treat a constant matrix as weights, which have no zero point.
-        Ok(if matches!(node.op, Op::MatMul { .. }) { Grid::symmetric(range) } else { Grid::covering(range, 0.0) })
+        Ok(match node.op {
+            Op::MatMul { .. } => Grid::symmetric(self.dtype, range),
+            _ => Grid::covering(self.dtype, range, 0.0),
+        })
     }
 
     fn root(&self, mut index: usize) -> usize {
-        while self.0[index].parent != index {
-            index = self.0[index].parent;
+        while self.groups[index].parent != index {
+            index = self.groups[index].parent;
         }
         index
     }
 
     fn group(&mut self, index: usize) -> &mut Group {
         let root = self.root(index);
-        self.0[index].parent = root;
-        &mut self.0[root]
+        self.groups[index].parent = root;
+        &mut self.groups[root]
     }
 
-    fn pin(&mut self, graph: &Graph, int8: &[&Node], dissolved: &[&Node]) {
-        let fixed = int8.iter().filter_map(|node| match node.op.info().quant {
-            QuantRule::Fixed { scale, zero_point } => Some((node.result(), Grid { scale, zero_point })),
+    fn pin(&mut self, graph: &Graph, nodes: &[&Node], dissolved: &[&Node]) {
+        let dtype = self.dtype;
+        let fixed = nodes.iter().filter_map(|node| match node.op.info().quant {
+            QuantRule::Fixed { scale, zero_point } if dtype == DType::I8 => {
+                Some((node.result(), Grid { dtype, scale, zero_point }))
+            }
+            QuantRule::Fixed { .. } if node.op != Op::LogSoftmax => {
+                Some((node.result(), Grid { dtype, scale: 1.0 / 32768.0, zero_point: 0 }))
+            }
             _ => None,
         });
         let trained =
             dissolved.iter().filter_map(|node| Some((node.result(), Grid::of(&graph.ty(node.inputs[0]).elem())?)));
-        for (value, grid) in fixed.chain(trained) {
+        for (value, grid) in fixed.chain(trained).filter(|(_, grid)| grid.dtype == dtype) {
             let group = self.group(value.index());
             (group.grid, group.pinned) = (grid, true);
         }
     }
 
     /// Forms the groups, and returns the grids that pinned inputs offer to them.
-    fn join(&mut self, graph: &Graph, int8: &[&Node]) -> Vec<(Value, Grid)> {
+    fn join(&mut self, graph: &Graph, nodes: &[&Node]) -> Vec<(Value, Grid)> {
         let mut offers = vec![];
-        for node in int8.iter().filter(|node| node.op.info().quant == QuantRule::SameScale) {
+        for node in nodes.iter().filter(|node| node.op.info().quant == QuantRule::SameScale) {
             for input in decide::data_inputs(node).filter(|&input| graph.constant(input).is_none()) {
                 if self.group(input.index()).pinned {
                     offers.push((node.result(), self.grid(input)));
@@ -132,7 +179,7 @@ impl Scales {
             let group = self.group(index);
             if let Some(range) = range.filter(|_| !group.pinned) {
                 group.range = group.range.union(range);
-                group.grid = Grid::covering(group.range, 0.0);
+                group.grid = Grid::covering(group.grid.dtype, group.range, 0.0);
             }
         }
         offers.sort_by(|(_, a), (_, b)| a.scale.total_cmp(&b.scale).then(a.zero_point.cmp(&b.zero_point)));
@@ -145,14 +192,14 @@ impl Scales {
     }
 
     /// Widens results that are much finer than the integers that they are computed from.
-    fn bound_multipliers(&mut self, graph: &Graph, int8: &[&Node]) -> Result<()> {
+    fn bound_multipliers(&mut self, graph: &Graph, nodes: &[&Node]) -> Result<()> {
         for _ in 0..MAX_SWEEPS {
             let mut settled = true;
-            for node in int8 {
+            for node in nodes {
                 let min_scale = self.integer_unit(graph, node)? / MAX_MULTIPLIER;
                 let group = self.group(node.result().index());
                 if !group.pinned && group.grid.scale < min_scale {
-                    (group.grid, settled) = (Grid::covering(group.range, min_scale), false);
+                    (group.grid, settled) = (Grid::covering(group.grid.dtype, group.range, min_scale), false);
                 }
             }
             if settled {
@@ -174,10 +221,10 @@ impl Scales {
         })
     }
 
-    fn coarse_inputs(&self, node: &Node, statistics: &Statistics) -> Vec<Warning> {
-        let Op::Concat { .. } = node.op else { return vec![] };
+    fn coarse_inputs(&self, node: &Node, ranges: &[Option<Range>]) -> Vec<Warning> {
+        let (Op::Concat { .. }, DType::I8) = (&node.op, self.dtype) else { return vec![] };
         let coarse = |(input, &value): (usize, &Value)| {
-            let own = statistics.range(value).filter(|own| own.width() > 0.0)?;
+            let own = ranges[value.index()].filter(|own| own.width() > 0.0)?;
             let steps = own.union(Range::ZERO).width() / f64::from(self.grid(node.result()).scale);
             (steps < FEW_STEPS).then(|| Warning::CoarseInput {
                 node: node.name.to_string(),

@@ -106,7 +106,7 @@ impl Statistics {
     fn new(graph: &Graph, decisions: &[Decision], fitted: Option<usize>, effort: Effort) -> Self {
         let mut summaries = vec![Summary::default(); graph.value_count()];
         let is_layer = |node: &Node| node.op.info().quant == QuantRule::Weighted;
-        for (node, _) in graph.nodes().iter().zip(decisions).filter(|(_, decision)| **decision == Decision::Int8) {
+        for (node, _) in graph.nodes().iter().zip(decisions).filter(|(_, decision)| decision.is_integer()) {
             if is_layer(node) {
                 summaries[node.inputs[0].index()].mean = Some(vec![]);
             }
@@ -160,10 +160,6 @@ impl Statistics {
     /// `None` for constants, for values that are not f32, and for those whose reader's range counts instead.
     pub fn range(&self, value: Value) -> Option<Range> {
         self.summaries[value.index()].range
-    }
-
-    pub fn set_range(&mut self, value: Value, range: Range) {
-        self.summaries[value.index()].range = Some(range);
     }
 
     pub fn samples(&self) -> usize {

@@ -7,7 +7,10 @@ use crate::replay::Inputs;
 use crate::{Error, Range, Result, rounding};
 
 /// The bias and all products together stay below this before rounding and correction, and so within i32 after.
-const MAX_SUM: f64 = (1u32 << 29) as f64;
+/// Runtimes keep the sums of 16-bit inputs in 64 bits, of which they scale 48.
+fn max_sum(input: Grid) -> f64 {
+    2f64.powi(if input.dtype == DType::I16 { 45 } else { 29 })
+}
 
 /// XNNPACK and TFLite Micro need a multiplier of at least 2^-32; a channel with less could not move the result.
 const MIN_MULTIPLIER: f32 = 1.0 / (1u32 << 30) as f32;
@@ -15,7 +18,7 @@ const MIN_MULTIPLIER: f32 = 1.0 / (1u32 << 30) as f32;
 pub struct Layer {
     pub weights: Tensor,
     pub quant: Quant,
-    pub bias: Vec<i32>,
+    pub bias: Vec<i64>,
 }
 
 impl Layer {
@@ -23,7 +26,14 @@ impl Layer {
     pub fn shift(&mut self, input: Grid, amounts: impl Iterator<Item = f64>) {
         for ((bias, &scale), amount) in self.bias.iter_mut().zip(self.quant.scales()).zip(amounts) {
             let steps = amount / (f64::from(input.scale) * f64::from(scale));
-            *bias = (f64::from(*bias) + steps).round().clamp(-2.0 * MAX_SUM, 2.0 * MAX_SUM) as i32;
+            *bias = (*bias as f64 + steps).round().clamp(-2.0 * max_sum(input), 2.0 * max_sum(input)) as i64;
+        }
+    }
+
+    pub fn stored_bias(&self, input: Grid) -> Tensor {
+        match input.dtype {
+            DType::I16 => Tensor::vector(self.bias.clone()),
+            _ => Tensor::vector(self.bias.iter().map(|&bias| bias as i32).collect()),
         }
     }
 }
@@ -114,13 +124,13 @@ pub fn quantize(
     let mut biases: Vec<_> = channels.iter().map(|channel| f64::from(channel.bias)).collect();
     if let Some(filters) = Filters::of(graph, node) {
         let float = tap_means(graph, node, mean_input)?;
-        let int8 = inputs.map_or_else(|| Ok(float.clone()), |inputs| tap_means(graph, node, &inputs.mean()))?;
+        let integer = inputs.map_or_else(|| Ok(float.clone()), |inputs| tap_means(graph, node, &inputs.mean()))?;
         let mut steps = stored.iter();
         for (output, (bias, &scale)) in biases.iter_mut().zip(&scales).enumerate() {
             for (tap, weights) in filters.taps(output).enumerate() {
                 let first = tap * filters.inputs() + filters.first_input(output);
                 for ((&weight, at), &step) in weights.iter().zip(first..).zip(&mut steps) {
-                    *bias += f64::from(weight) * float[at] - f64::from(f32::from(step) * scale) * int8[at];
+                    *bias += f64::from(weight) * float[at] - f64::from(f32::from(step) * scale) * integer[at];
                 }
             }
         }
@@ -134,8 +144,8 @@ pub fn quantize(
 
 /// Spreads the weights over -127..=127, unless the sum would then overflow or the multiplier underflow.
 fn weight_scale(channel: &Channel, input: Grid, result: Grid) -> f32 {
-    let products = 255.0 * channel.weights.iter().map(|weight| f64::from(weight.abs())).sum::<f64>();
-    let fitting = (f64::from(channel.bias.abs()) / f64::from(input.scale) + products) / MAX_SUM;
+    let products = f64::from(input.steps()) * channel.weights.iter().map(|weight| f64::from(weight.abs())).sum::<f64>();
+    let fitting = (f64::from(channel.bias.abs()) / f64::from(input.scale) + products) / max_sum(input);
     (channel.magnitude / 127.0).max(fitting as f32).max(MIN_MULTIPLIER * result.scale / input.scale).max(MIN_SCALE)
 }
 

@@ -48,14 +48,6 @@ fn pick<T>(text: &str, choices: Vec<(&str, T)>) -> Result<T> {
 }
 
 choice! {
-    /// How to quantize.
-    Recipe {
-        /// 8-bit activations, and 8-bit weights with a scale for each channel. It needs samples. The default.
-        Int8 = "int8",
-    }
-}
-
-choice! {
     /// How much time quantizing may spend on accuracy. The model runs as fast either way.
     Effort {
         /// Equalises channels, narrows ranges, and fits each layer to the samples. The default.

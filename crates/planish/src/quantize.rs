@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use planish_ir::{Graph, Tensor};
-use planish_quant::{CallerError, Executable};
+use planish_quant::{CallerError, Destination, Executable};
 
 use crate::samples::Bound;
 use crate::shared_runner::SharedRunner;
-use crate::{Effort, Error, ErrorKind, Io, Model, Recipe, Result, Samples};
+use crate::{Budget, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Samples};
 
 /// How [`Model::quantize`] works.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ use crate::{Effort, Error, ErrorKind, Io, Model, Recipe, Result, Samples};
 pub struct QuantizeOptions {
     /// The types of weights and activations.
     pub recipe: Recipe,
+    /// What [`Recipe::Auto`] aims at. With any recipe, to miss it is an error.
+    pub budget: Budget,
     /// How much time to spend on accuracy.
     pub effort: Effort,
     /// The types of inputs and outputs.
@@ -26,6 +28,17 @@ pub struct QuantizeOptions {
 impl Model {
     /// Optimizes and quantizes. `calibration` should be typical inputs, scaled as in training.
     pub fn quantize(&self, calibration: Option<&Samples>, options: &QuantizeOptions) -> Result<Self> {
+        self.quantize_for(calibration, options, &|_, _, _| true)
+    }
+
+    /// As [`Model::quantize`], but a node gets only a precision that `destination` has for it.
+    pub(crate) fn quantize_for(
+        &self,
+        calibration: Option<&Samples>,
+        options: &QuantizeOptions,
+        destination: Destination,
+    ) -> Result<Self> {
+        let recipe = options.recipe.rules(&options.budget)?;
         let samples = calibration.ok_or_else(|| {
             let reason = format!("the {} recipe needs samples; give typical inputs with --calibration", options.recipe);
             ErrorKind::Samples.because(reason)
@@ -45,7 +58,7 @@ impl Model {
             source.graph(),
             &mut Calibration { samples: samples.bind(&source)?, model: &unobserved },
             &Calibrator(&unobserved),
-            &planish_quant::Options { effort, io, stream: options.stream },
+            &planish_quant::Options { recipe, destination: Some(destination), effort, io, stream: options.stream },
             &mut |progress| self.observer.progress(progress.stage, progress.done, progress.total),
         );
         let quantized = quantized.map_err(|error| match error {

@@ -10,7 +10,7 @@ const CELL_EXPONENTS: (f32, f32) = (-15.0, -9.0);
 /// A bias stays below this many steps, which leaves room for the products.
 const MAX_BIAS: f32 = (1u32 << 29) as f32;
 
-pub fn has_recipe(graph: &Graph, node: &Node, layer: &Recurrent) -> bool {
+pub fn has_int8_form(graph: &Graph, node: &Node, layer: &Recurrent) -> bool {
     let parameters = &node.inputs[Recurrent::W..=Recurrent::BIAS];
     layer.has_integer_form() && parameters.iter().all(|&input| graph.constant(input).is_some())
 }
@@ -62,7 +62,7 @@ pub fn quantize(
         return Err(Error::NoSamples);
     }
 
-    let [of_x, of_h] = [&x, &h].map(|summary| Grid::covering(summary.range, 0.0));
+    let [of_x, of_h] = [&x, &h].map(|summary| Grid::covering(DType::I8, summary.range, 0.0));
     let exponent = (c.range.magnitude().log2().ceil() - 15.0).clamp(CELL_EXPONENTS.0, CELL_EXPONENTS.1);
     let of_c = Elem::quantized(DType::I16, Quant::per_tensor(2f32.powi(exponent as i32), 0)?);
     for (at, elem) in [(Recurrent::X, of_x.elem()?), (Recurrent::H, of_h.elem()?), (Recurrent::C, of_c)] {

@@ -10,7 +10,7 @@ mod samples;
 
 use planish_ir::{Body, Builder, DType, Elem, Graph, Node, Op, Rewriter, Tensor, Value};
 
-use crate::{Caller, Effort, Error, Io, Quantized, Result, Samples, Warning, prepare, quantize_straight};
+use crate::{Caller, Error, Io, Precision, Quantized, Recipe, Result, Warning, decide, prepare, quantize_straight};
 use samples::{Reaching, Stateful, Turns};
 
 pub fn is_in(graph: &Graph) -> bool {
@@ -25,7 +25,7 @@ pub fn quantize(graph: &Graph, caller: &mut Caller, io: Io, stream: bool) -> Res
     }
     let run = caller.engine.compile(&open).map_err(Error::Caller)?;
     let samples = &mut Stateful { outer: caller.samples, run, initial: graph.state(), stream };
-    let mut caller = Caller { samples, engine: caller.engine, progress: caller.progress, effort: caller.effort };
+    let mut caller = Caller { samples, progress: caller.progress, ..*caller };
     let mut quantized = carrying(&open, graph.state().len(), &mut caller, io)?;
     quantized.graph = ports::with_state(&quantized.graph, graph.state())?;
     quantized.input_ranges.retain(|(name, _)| graph.caller_inputs().iter().any(|port| port.name == *name));
@@ -35,7 +35,8 @@ pub fn quantize(graph: &Graph, caller: &mut Caller, io: Io, stream: bool) -> Res
 
 /// Quantizes a graph whose last `carried` outputs are the next values of its last inputs.
 fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Result<Quantized> {
-    let graph = prepare::prepare(&as_loops(graph)?)?;
+    let (graph, recipe) = as_loops(graph, caller)?;
+    let (graph, caller) = (prepare::prepare(&graph)?, &mut caller.with(&recipe));
     let (mut rewriter, mut warnings, mut any) = (Rewriter::new(&graph)?, Vec::new(), false);
     for node in graph.nodes() {
         let is_lstm = matches!(node.op, Op::Recurrent(_)) && !graph.ty(node.result()).is_quantized();
@@ -44,12 +45,18 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
             continue;
         }
         let mut inputs = rewriter.enter(node);
-        let mut samples = Reaching::new(&graph, node, caller.samples, caller.engine)?;
-        let op = if is_lstm {
+        let precision = decide::precision(&graph, node, &recipe, caller.destination);
+        let op = if !precision.is_integer() {
+            None
+        } else if is_lstm {
+            let mut samples = Reaching::new(&graph, node, caller.samples, caller.engine)?;
             lstm::quantize(&mut rewriter, node, &mut inputs, &mut samples, caller.engine)?;
             Some(node.op.clone())
         } else {
-            quantize_loop(&mut rewriter, node, &mut inputs, &mut samples, caller.engine, caller.effort, &mut warnings)?
+            let samples = &mut Reaching::new(&graph, node, caller.samples, caller.engine)?;
+            let recipe = &recipe.with_default(precision);
+            let mut caller = Caller { samples, recipe, progress: &mut |_| {}, ..*caller };
+            quantize_loop(&mut rewriter, node, &mut inputs, &mut caller, &mut warnings)?
         };
         any |= op.is_some();
         let results = rewriter.push_node(op.unwrap_or_else(|| node.op.clone()), &inputs, None)?.results.clone();
@@ -75,30 +82,36 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
     Ok(quantized)
 }
 
-/// Expands the float recurrent layers that have no integer recipe.
-fn as_loops(graph: &Graph) -> Result<Graph> {
-    let graph = prepare::prepare(graph)?;
+/// Expands the recurrent layers that are to be quantized, but for the LSTMs that have an int8 form as a whole. What a
+/// layer becomes keeps its name, by which the new recipe gives it the layer's precision.
+fn as_loops(graph: &Graph, caller: &Caller) -> Result<(Graph, Recipe)> {
+    let (graph, mut recipe) = (prepare::prepare(graph)?, caller.recipe.clone());
     let mut rewriter = Rewriter::new(&graph)?;
     for node in graph.nodes() {
-        if !matches!(&node.op, Op::Recurrent(layer) if !lstm::has_recipe(&graph, node, layer)) {
+        let Op::Recurrent(layer) = &node.op else {
+            rewriter.copy(node)?;
+            continue;
+        };
+        let precision = decide::precision(&graph, node, caller.recipe, caller.destination);
+        let stays_whole = precision == Precision::Int8 && lstm::has_int8_form(&graph, node, layer);
+        if stays_whole || !precision.is_integer() || graph.ty(node.result()).is_quantized() {
             rewriter.copy(node)?;
             continue;
         }
+        recipe.set(&node.name, precision);
         let inputs = rewriter.enter(node);
         let results = rewriter.push_expansion(&node.op, &inputs, None)?;
         node.results.iter().zip(results).for_each(|(&old, new)| rewriter.replace(old, new));
     }
-    Ok(rewriter.finish()?)
+    Ok((rewriter.finish()?, recipe))
 }
 
-/// Gives the loop in int8 and converts its inputs, unless it must stay as it is.
+/// Gives the loop in integers and converts its inputs, unless it must stay as it is.
 fn quantize_loop(
     builder: &mut Builder,
     node: &Node,
     inputs: &mut [Value],
-    outer: &mut dyn Samples,
-    engine: &dyn crate::Engine,
-    effort: Effort,
+    caller: &mut Caller,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<Op>> {
     let has_floats = |body: &&Body| body.values().any(|value| body.ty(value).dtype == DType::F32);
@@ -113,10 +126,10 @@ fn quantize_loop(
     if condition.nodes().iter().flat_map(|node| &node.inputs).any(|&input| condition.ty(input).dtype == DType::F32) {
         return keep("rounding could change when it ends");
     }
-    let [goes_on, turn] = [condition, body].map(|graph| engine.compile(graph).map_err(Error::Caller));
-    let samples = &mut Turns { outer, goes_on: goes_on?, turn: turn? };
+    let [goes_on, turn] = [condition, body].map(|graph| caller.engine.compile(graph).map_err(Error::Caller));
+    let samples = &mut Turns { outer: caller.samples, goes_on: goes_on?, turn: turn? };
     let quantized =
-        match carrying(body, inputs.len(), &mut Caller { samples, engine, progress: &mut |_| {}, effort }, Io::Float) {
+        match carrying(body, inputs.len(), &mut Caller { samples, progress: caller.progress, ..*caller }, Io::Float) {
             Err(Error::NoSamples) => return keep("no sample enters it"),
             Err(Error::NothingToQuantize) => return Ok(None),
             other => other?,

@@ -58,7 +58,7 @@ impl Model {
         let source = Model { observer: warnings.clone(), ..self.fixed()? };
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let name = compile::c_name(options.name.as_deref(), &stem)?;
-        let recipe = options.calibration.as_ref().map(|_| options.quantize.recipe.to_string());
+        let recipe = options.calibration.as_ref().map(|_| options.quantize.recipe.label().to_owned());
         let model_file = format!("{name}.{}.tflite", recipe.as_deref().unwrap_or("optimized"));
         let inputs = self.sources_with(options.calibration.iter().chain(&options.inputs));
         let staging = Staging::new(folder.as_ref(), &inputs)?;

@@ -227,9 +227,18 @@ fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
 
 #[derive(Args)]
 pub struct Quantization {
-    /// How to quantize
+    /// int8, int16x8, dynamic, weight-int8, weight-int4, float16, auto (with a budget), or a .toml file of rules
     #[arg(long, default_value_t)]
     recipe: Recipe,
+    /// Fail if an output keeps fewer decibels on held-back samples
+    #[arg(long, value_name = "DB", help_heading = "Budget")]
+    min_sqnr: Option<f64>,
+    /// Fail if a smaller share of rows, from 0 to 1, keeps its top class
+    #[arg(long, value_name = "SHARE", help_heading = "Budget")]
+    min_agreement: Option<f64>,
+    /// Fail if accuracy falls by more percentage points; needs --labels
+    #[arg(long, value_name = "POINTS", help_heading = "Budget")]
+    max_drop: Option<f64>,
     /// `full` fits ranges and weights to the samples; `fast` takes their extremes in one pass
     #[arg(long, default_value_t)]
     effort: Effort,
@@ -245,6 +254,8 @@ impl Quantization {
     pub fn options(self) -> QuantizeOptions {
         let mut options = QuantizeOptions::default();
         options.effort = self.effort;
+        (options.budget.min_sqnr, options.budget.min_agreement) = (self.min_sqnr, self.min_agreement);
+        options.budget.max_drop = self.max_drop;
         (options.recipe, options.io, options.stream) = (self.recipe, self.io, self.stream);
         options
     }
