@@ -120,10 +120,10 @@ impl Packing {
         }
     }
 
-    fn pack(self, filter: &Tensor, bias: Option<&Tensor>, out: &mut Vec<u8>) {
+    fn pack(self, filter: &Tensor, bias: Option<&Tensor>, scales: Option<&Tensor>, out: &mut Vec<u8>) {
         let bias = bias.map_or_else(|| vec![0.0; filter.dims()[0]], Tensor::to_f64);
         match self {
-            Packing::Panels(panels) => panels.pack(filter, &bias, out),
+            Packing::Panels(panels) => panels.pack(filter, &bias, scales, out),
             Packing::Taps(taps) => taps.pack(filter, &bias, out),
         }
     }
@@ -146,11 +146,13 @@ impl Constants<'_> {
             Home::Constant(tensor) => {
                 (Space::Constants, self.place(view.buffer, None, |out| out.extend_from_slice(tensor.bytes())))
             }
-            Home::Weights { filter, bias } => {
+            Home::Weights { filter, bias, scales } => {
                 let packing = Packing::of(&step.spec, self.plan.cpu);
                 (
                     Space::Constants,
-                    self.place(view.buffer, Some(packing), |out| packing.pack(filter, bias.as_ref(), out)),
+                    self.place(view.buffer, Some(packing), |out| {
+                        packing.pack(filter, bias.as_ref(), scales.as_ref(), out)
+                    }),
                 )
             }
         };

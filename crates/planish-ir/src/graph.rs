@@ -155,7 +155,9 @@ impl Graph {
             dims.map(|dim| dim.fixed().unwrap_or(0) as u64).fold(1, u64::saturating_mul)
         }
         let summed = match node.op {
-            Op::Conv { .. } | Op::Dense { .. } => &self.ty(node.inputs[1]).shape[1..],
+            Op::Conv { .. } | Op::Dense { .. } | Op::ScaledConv { .. } | Op::ScaledDense { .. } => {
+                &self.ty(node.inputs[1]).shape[1..]
+            }
             Op::ConvTranspose { .. } => {
                 let (x, w) = (&self.ty(node.inputs[0]).shape, &self.ty(node.inputs[1]).shape);
                 return product(x[..x.rank() - 1].iter().chain(w.iter()));

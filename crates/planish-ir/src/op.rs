@@ -125,8 +125,8 @@ pub enum Op {
     /// `x [N, spatial.., C]`, `w [O, kernel.., C / groups]` and an optional `bias [O]` give `[N, spatial.., O]`.
     /// Output channel `o` reads group `o / (O / groups)`; a depthwise convolution has `groups == C`.
     ///
-    /// On plain integers `x` is i8 or u8, `w` is i8 or i16, and the bias and the result are i32: the wrapping sum of
-    /// the bias and every `(x - input_zero_point) * w`. Padding counts as the zero point, so it adds nothing.
+    /// On plain integers `x` is i8, u8, or i16 with zero point 0, `w` is i8 or i16, and the bias and the result are
+    /// i32: the wrapping sum of the bias and every `(x - input_zero_point) * w`. Padding adds nothing.
     /// On other types `input_zero_point` is 0. A quantized bias is i32 or i64, and is taken to have zero point 0 and
     /// the scale of `x` times that of `w`.
     Conv {
@@ -146,6 +146,18 @@ pub enum Op {
     /// `x [.., K]`, `w [O, K]` and an optional `bias [O]` give `[.., O]`. Types are as for [`Op::Conv`].
     Dense {
         input_zero_point: i32,
+    },
+    /// The f32 [`Op::Dense`] of `x`, constant i8 `w`, `bias` and constant `scales [O, blocks]`. A real weight is its
+    /// integer times the scale of its block, one of the equal runs that `K` is cut into.
+    ///
+    /// With `dynamic` there is one block, and each row of `x` is first rounded as by [`Op::DynamicQuantize`].
+    ScaledDense {
+        dynamic: bool,
+    },
+    /// As [`Op::ScaledDense`], for an [`Op::Conv`] of one group and one block. `dynamic` finds a range for each image.
+    ScaledConv {
+        window: Window,
+        dynamic: bool,
     },
     /// `x [.., M, K]` and `w [.., K, N]` give `[.., M, N]`; the leading axes broadcast. Types are as for [`Op::Conv`].
     MatMul {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::expand::{self, Expansion};
 use crate::infer::{self, Rule};
-use crate::{Axes, BinaryOp, Cell, Combine, CompareOp, Extreme, Op, ReduceOp, UnaryOp};
+use crate::{Axes, BinaryOp, Cell, Combine, CompareOp, Extreme, Op, ReduceOp, UnaryOp, scaled};
 
 use Axes::{ChannelsLast, Elementwise, Fixed, Last, Named};
 use QuantRule::{Boundary, Free, Never, PlainResult, SameScale, Weighted};
@@ -70,6 +70,7 @@ impl Op {
             row(name, 3..=3, quant, Fixed, infer::scatter).selects_by(1)
         };
         let arg = |name| row(name, 1..=1, PlainResult, Named, infer::arg_extreme).expands(expand::arg_extreme);
+        let scaled_layer = |name| row(name, 4..=4, Never, Fixed, scaled::rule).expands(scaled::expansion);
         match self {
             Op::Unary(op) => unary(*op),
             Op::Binary(op) => binary(*op),
@@ -101,6 +102,8 @@ impl Op {
                 row("conv_transpose", 2..=3, Weighted, ChannelsLast, infer::conv).expands(expand::conv_transpose)
             }
             Op::Dense { .. } => row("dense", 2..=3, Weighted, Last, infer::dense),
+            Op::ScaledDense { .. } => scaled_layer("scaled_dense"),
+            Op::ScaledConv { .. } => scaled_layer("scaled_conv"),
             Op::MatMul { .. } => row("matmul", 2..=2, Free, Fixed, infer::matmul),
             Op::Attention { .. } => row("attention", 3..=4, Never, Fixed, infer::attention).expands(expand::attention),
             Op::MaxPool { .. } => row("max_pool", 1..=1, SameScale, ChannelsLast, infer::pool),

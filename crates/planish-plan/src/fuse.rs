@@ -32,6 +32,8 @@ pub fn role(op: &Op) -> Role {
         | Op::Table => Role::Elementwise,
         Op::Conv { .. }
         | Op::Dense { .. }
+        | Op::ScaledConv { .. }
+        | Op::ScaledDense { .. }
         | Op::MatMul { .. }
         | Op::MaxPool { .. }
         | Op::AvgPool { .. }

@@ -1,11 +1,11 @@
 //! Reads a convolution, a dense layer or a matrix product, and picks the kind of kernel for it.
 
-use planish_ir::{DType, Graph, Node, Op, Tensor, Window, WindowAxis};
+use planish_ir::{DType, Graph, MIN_NARROW_WEIGHTS, Node, Op, Tensor, Window, WindowAxis};
 use planish_kernel::{Arch, Cpu, Elem};
 
 use crate::layout::Need;
 use crate::placement::Halo;
-use crate::{Scheme, Storage, dims_of};
+use crate::{Home, Scheme, Storage, dims_of};
 
 /// Every whole number up to this is an f32.
 const EXACT_IN_F32: f64 = (1 << 24) as f64;
@@ -22,6 +22,8 @@ pub(crate) struct Layer<'g> {
     pub filter: Option<&'g Tensor>,
     /// The bias, if it is to be packed with the filter. Any other is added by the step's formula.
     pub bias: Option<&'g Tensor>,
+    /// `[O, blocks]`, if it is a scaled layer.
+    pub scales: Option<&'g Tensor>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +44,8 @@ impl<'g> Layer<'g> {
         let (window, groups, zero_point) = match &node.op {
             Op::Conv { window, groups, input_zero_point } => (Some(window), *groups, *input_zero_point),
             Op::Dense { input_zero_point } | Op::MatMul { input_zero_point } => (None, 1, *input_zero_point),
+            Op::ScaledConv { window, dynamic: false } => (Some(window), 1, 0),
+            Op::ScaledDense { dynamic: false } => (None, 1, 0),
             _ => return None,
         };
         let [x, w] = [0, 1].map(|index| dims_of(graph, node.inputs[index]));
@@ -49,7 +53,11 @@ impl<'g> Layer<'g> {
         let is_matmul = matches!(node.op, Op::MatMul { .. });
         let filter = graph.constant(node.inputs[1]).filter(|filter| !is_matmul && !filter.is_empty());
         let mut bias = filter.and(node.inputs.get(2)).and_then(|&bias| graph.constant(bias));
+        let scales = node.inputs.get(3).and_then(|&scales| graph.constant(scales));
         let kind = match filter {
+            Some(steps) if let Some(scales) = scales => {
+                Kind::Contraction(Scheme::scaled(steps, w[w.len() - 1] / scales.dims()[1]))
+            }
             Some(filter) if groups > 1 && groups == w[0] && w[w.len() - 1] == 1 => {
                 let is_exact = |bias| dtype.is_float() || largest_sum(filter, bias, dtype, zero_point) <= EXACT_IN_F32;
                 let in_floats = dtype.is_float() || (cpu.arch() != Arch::C && is_exact(None));
@@ -63,7 +71,17 @@ impl<'g> Layer<'g> {
             None => Kind::Contraction(Scheme::Plain),
         };
         let axes = window.map_or_else(Vec::new, |window| window_axes(window, &x, &w[1..w.len() - 1]));
-        Some(Layer { kind, axes, groups, dtype, zero_point, filter, bias })
+        Some(Layer { kind, axes, groups, dtype, zero_point, filter, bias, scales })
+    }
+
+    /// The weights as the generator gets them. Floats that lose nothing by it are halved, and widen in registers.
+    pub fn packed(&self, cpu: Cpu) -> Option<Home> {
+        let mut filter = self.filter?.clone();
+        let is_large = filter.dtype() == DType::F32 && filter.len() >= MIN_NARROW_WEIGHTS;
+        if is_large && self.kind == Kind::Contraction(Scheme::Plain) && cpu.arch() != Arch::C {
+            filter = filter.halved().unwrap_or(filter);
+        }
+        Some(Home::Weights { filter, bias: self.bias.cloned(), scales: self.scales.cloned() })
     }
 
     /// How the kernel reads its input fastest. A contraction can read it no other way.

@@ -37,10 +37,11 @@ pub enum Home {
     Output(usize),
     /// Read as it is.
     Constant(Tensor),
-    /// `filter [O, ..]` and `bias [O]`, which the generator packs to suit its kernel.
+    /// `filter [O, ..]`, `bias [O]` and `scales [O, blocks]`, which the generator packs to suit its kernel.
     Weights {
         filter: Tensor,
         bias: Option<Tensor>,
+        scales: Option<Tensor>,
     },
     Arena {
         offset: usize,

@@ -1,6 +1,6 @@
 //! Chooses the multiply instruction of a contraction, which decides how its input must be stored.
 
-use planish_ir::DType;
+use planish_ir::{DType, Tensor};
 use planish_kernel::{Arch, Cpu, Dot, Elem};
 
 use crate::Storage;
@@ -9,6 +9,10 @@ use crate::Storage;
 pub enum Scheme {
     /// One product for each lane: an FMA, or a 32-bit integer multiply. It reads any storage.
     Plain,
+    /// FMAs on i8 weights that become floats in registers. The sum is multiplied by a factor after each block.
+    ScaledBytes,
+    /// As `ScaledBytes`, with eight weights in each lane.
+    ScaledNibbles,
     /// [`Dot::I16Pairs`]. Widening first is what keeps AVX2 exact, since `vpmaddubsw` saturates.
     Pairs,
     /// [`Dot::U8S8Quads`].
@@ -24,9 +28,9 @@ pub enum Scheme {
 impl Scheme {
     /// The fastest exact scheme for constant weights, over `pixels` rows of input.
     pub(crate) fn choose(cpu: Cpu, input: DType, weights: DType, pixels: usize) -> Scheme {
-        let bytes = weights == DType::I8;
+        let bytes = weights == DType::I8 && input.is_8_bit();
         match cpu.arch() {
-            _ if !input.is_8_bit() => Scheme::Plain,
+            _ if input.is_float() => Scheme::Plain,
             Arch::X86_64 if bytes && cpu.has_dot(Dot::U8S8Quads) => Scheme::UnsignedQuads,
             Arch::X86_64 => Scheme::Pairs,
             Arch::Aarch64 if bytes && cpu.has_dot(Dot::S8Matrix) && pixels > 1 => Scheme::Matrix,
@@ -36,10 +40,20 @@ impl Scheme {
         }
     }
 
+    /// The scheme of a scaled layer, whose taps each read `run` adjacent floats of one block.
+    pub(crate) fn scaled(steps: &Tensor, run: usize) -> Scheme {
+        // Floats past the end of a run may be NaN, so a run cannot be padded.
+        if run.is_multiple_of(8) && steps.fits_nibbles() { Scheme::ScaledNibbles } else { Scheme::ScaledBytes }
+    }
+
+    pub fn is_scaled(self) -> bool {
+        matches!(self, Scheme::ScaledBytes | Scheme::ScaledNibbles)
+    }
+
     pub(crate) fn input_storage(self, dtype: DType, zero_point: i32) -> Storage {
         let is_signed = dtype == DType::I8;
         match self {
-            Scheme::Plain => dtype.into(),
+            Scheme::Plain | Scheme::ScaledBytes | Scheme::ScaledNibbles => dtype.into(),
             Scheme::Pairs | Scheme::Halves => Storage { elem: Elem::I16, offset: -zero_point },
             Scheme::UnsignedQuads => Storage { elem: Elem::U8, offset: if is_signed { 128 } else { 0 } },
             Scheme::SignedQuads | Scheme::Matrix => {
@@ -52,6 +66,8 @@ impl Scheme {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Scheme::Plain => "plain",
+            Scheme::ScaledBytes => "scaled-bytes",
+            Scheme::ScaledNibbles => "scaled-nibbles",
             Scheme::Pairs => "pairs",
             Scheme::UnsignedQuads => "unsigned-quads",
             Scheme::SignedQuads => "signed-quads",
@@ -60,7 +76,7 @@ impl Scheme {
         }
     }
 
-    /// How many input elements one multiply instruction takes from each pixel.
+    /// How many input elements of each pixel one vector of weights serves.
     pub fn step_depth(self) -> usize {
         if self == Scheme::Halves { 1 } else { self.granule() }
     }
@@ -69,10 +85,10 @@ impl Scheme {
     /// extra elements are zero.
     pub(crate) fn granule(self) -> usize {
         match self {
-            Scheme::Plain => 1,
+            Scheme::Plain | Scheme::ScaledBytes => 1,
             Scheme::Pairs | Scheme::Halves => 2,
             Scheme::UnsignedQuads | Scheme::SignedQuads => 4,
-            Scheme::Matrix => 8,
+            Scheme::Matrix | Scheme::ScaledNibbles => 8,
         }
     }
 }

@@ -144,6 +144,8 @@ pub struct Contraction {
     /// Count and input stride, outermost first.
     pub taps: Vec<(usize, isize)>,
     pub depth: usize,
+    /// How many equal parts of `depth` have scales of their own. It is 1 where there are taps, or no scales.
+    pub blocks: usize,
     /// Of the input.
     pub dtype: DType,
     pub zero_point: i32,

@@ -75,7 +75,8 @@ fn pixels_in_a_line(spec: &Spec) -> usize {
 impl Tile {
     fn candidates(cpu: Cpu, contraction: &Contraction, pixels: usize, channels: usize) -> Vec<Tile> {
         let vectors = channels.div_ceil(cpu.lanes());
-        let steps = contraction.runs() * contraction.depth.div_ceil(contraction.scheme.step_depth());
+        let step_depth = if contraction.scheme.is_scaled() { 1 } else { contraction.scheme.step_depth() };
+        let steps = contraction.runs() * contraction.depth.div_ceil(step_depth);
         let cycles = |tile: &Tile| -> f64 {
             let part = |(pixels, rows): (usize, usize), (vectors, columns): (usize, usize)| {
                 let step = Tile { pixels, vectors }.step_cycles(cpu, contraction.scheme);
@@ -115,6 +116,13 @@ impl Tile {
         let pixels = if scheme == Scheme::Matrix { self.pixels.next_multiple_of(2) } else { self.pixels };
         let (dots, loads) = ((pixels * self.vectors) as f64, (pixels + self.vectors) as f64);
         let latency = if is_fused(cpu, scheme) { 4.3 } else { 1.0 };
+        // Widening a vector of weights takes as long as this many multiplies.
+        let widening = match scheme {
+            Scheme::ScaledBytes => 0.5,
+            Scheme::ScaledNibbles => 1.5,
+            _ => 0.0,
+        };
+        let dots = dots + widening * self.vectors as f64;
         // Loads also take decoder slots, and those of weights may miss the first-level cache.
         (dots / 2.0).max(loads / 2.0).max(latency) + 0.04 * pixels as f64 + 0.1 * self.vectors as f64
     }

@@ -64,3 +64,6 @@ pub fn activation_op(code: i8) -> Option<Op> {
 pub fn activation_code(op: &Op) -> Option<i8> {
     activations().find(|row| row.1 == *op).map(|row| row.0)
 }
+
+/// The member of the schema's union of quantization details.
+pub const BLOCKWISE: u8 = 2;

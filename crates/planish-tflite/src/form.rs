@@ -2,7 +2,7 @@
 
 use planish_ir::{
     BinaryOp, Combine, CompareOp, Coordinates, DType, Dim, Extreme, Filter, Graph, Node, Op, PadMode, Padding,
-    ReduceOp, Resize, Span, Type, UnaryOp, Window, WindowAxis,
+    ReduceOp, Resize, ScaledWeights, Span, Tensor, Type, UnaryOp, Window, WindowAxis,
 };
 
 use crate::builtin::Builtin;
@@ -81,6 +81,10 @@ pub fn builtin(graph: &Graph, node: &Node) -> Option<Builtin> {
             TransposeConv
         }
         Op::Dense { .. } if is_real(x) => FullyConnected,
+        Op::ScaledConv { window, dynamic: true } if x.rank() == 4 && is_named(window, &kernel(graph, node)) => Conv2d,
+        Op::ScaledDense { dynamic } if *dynamic || block_scales(&graph.scaled_weights(node)?).is_some() => {
+            FullyConnected
+        }
         Op::MatMul { .. } if is_real(x) => BatchMatmul,
         Op::MaxPool { kernel, window } if is_plain_pool(window, kernel) => MaxPool2d,
         Op::AvgPool { kernel, window } if is_plain_pool(window, kernel) => AveragePool2d,
@@ -122,6 +126,12 @@ pub fn builtin(graph: &Graph, node: &Node) -> Option<Builtin> {
         Op::Recurrent(_) => UnidirectionalSequenceLstm,
         _ => return None,
     })
+}
+
+/// The scales of weights that a file can hold in blocks: int4, in runs of a multiple of 32, with scales that are f16.
+pub fn block_scales(weights: &ScaledWeights) -> Option<Tensor> {
+    let is_blocked = weights.blocks() > 1 && weights.block_size().is_multiple_of(32) && weights.steps.fits_nibbles();
+    Some(&weights.scales).filter(|_| is_blocked)?.halved()
 }
 
 fn unary(op: UnaryOp) -> Option<Builtin> {

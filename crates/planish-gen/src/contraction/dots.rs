@@ -1,6 +1,6 @@
 //! The steps of one tile's sum, in each [`Scheme`].
 
-use planish_kernel::{Address, Arch, Binary, Builder, Cpu, Dot, Elem, Op, Type, Value};
+use planish_kernel::{Address, Arch, Binary, Builder, Cpu, Dot, Elem, Op, Type, Unary, Value};
 use planish_plan::{Contraction, INPUT, Scheme, Spec, Weights};
 
 use super::Panels;
@@ -37,7 +37,7 @@ impl<'a> Dots<'a> {
     }
 
     fn vector_bytes(&self) -> usize {
-        self.cpu.lanes() * self.panels.step_depth * self.panels.elem.bytes()
+        self.cpu.lanes() * self.panels.step_bytes
     }
 
     /// How far the input and the weights move in one step.
@@ -53,7 +53,8 @@ impl<'a> Dots<'a> {
     pub fn steps_in_a_load(&self) -> usize {
         match (self.cpu.arch(), self.scheme(), self.input) {
             (Arch::Aarch64, Scheme::Halves, _) => 8,
-            (Arch::Aarch64, Scheme::SignedQuads, _) | (Arch::Aarch64, Scheme::Plain, Elem::F32) => 4,
+            (Arch::Aarch64, Scheme::SignedQuads | Scheme::ScaledBytes, _)
+            | (Arch::Aarch64, Scheme::Plain, Elem::F32) => 4,
             _ => 1,
         }
     }
@@ -68,6 +69,19 @@ impl<'a> Dots<'a> {
         }
         let bias: Vec<Value> = (0..vectors).map(|vector| b.load_vector(elem, panel + vector * bias_bytes)).collect();
         (self.transpose_pairs(b, bias.repeat(pixels)), panel + vectors * bias_bytes)
+    }
+
+    /// The size of the factors that end a block of a scaled layer.
+    pub fn factor_bytes(&self) -> usize {
+        self.lanes.len() * 4 * self.cpu.lanes()
+    }
+
+    pub fn end_block(&self, b: &mut Builder, mut sums: Vec<Value>, factors: Address) -> Vec<Value> {
+        for vector in 0..self.lanes.len() {
+            let factor = b.load_vector(Elem::F32, factors + vector * 4 * self.cpu.lanes());
+            sums[vector..].iter_mut().step_by(self.lanes.len()).for_each(|sum| *sum = b.mul(*sum, factor));
+        }
+        sums
     }
 
     /// One vector for each pixel and each vector of channels.
@@ -104,7 +118,11 @@ impl<'a> Dots<'a> {
             let weights = weights.shifted(first as i64 * weights_step);
             match (self.scheme(), self.steps_in_a_load()) {
                 (Scheme::Matrix, _) => self.matrix_step(b, &mut sums, &rows, weights),
-                (_, 1) => self.broadcast_step(b, &mut sums, &rows, weights),
+                (Scheme::ScaledNibbles, _) => (0..self.panels.step_depth).for_each(|nibble| {
+                    let rows: Vec<Address> = rows.iter().map(|&row| row + nibble * self.input.bytes()).collect();
+                    self.broadcast_step(b, &mut sums, &rows, |b, vector| self.load_nibble(b, weights, vector, nibble));
+                }),
+                (_, 1) => self.broadcast_step(b, &mut sums, &rows, |b, vector| self.load_weights(b, weights, vector)),
                 (_, most) => self.element_steps(b, &mut sums, &rows, weights, most.min(steps - first)),
             }
         }
@@ -112,10 +130,16 @@ impl<'a> Dots<'a> {
     }
 
     /// Holds the shorter side of the tile in registers and lets the longer one pass by.
-    fn broadcast_step(&self, b: &mut Builder, sums: &mut [Value], rows: &[Address], weights: Address) {
+    fn broadcast_step(
+        &self,
+        b: &mut Builder,
+        sums: &mut [Value],
+        rows: &[Address],
+        weights: impl Fn(&mut Builder, usize) -> Value,
+    ) {
         let vectors = self.lanes.len();
         if vectors <= self.pixels {
-            let held: Vec<Value> = (0..vectors).map(|vector| self.load_weights(b, weights, vector)).collect();
+            let held: Vec<Value> = (0..vectors).map(|vector| weights(b, vector)).collect();
             for (&row, sums) in rows.iter().zip(sums.chunks_mut(vectors)) {
                 let x = self.broadcast_input(b, row);
                 sums.iter_mut().zip(&held).for_each(|(sum, &w)| *sum = self.multiply(b, *sum, x, w));
@@ -123,7 +147,7 @@ impl<'a> Dots<'a> {
         } else {
             let held: Vec<Value> = rows.iter().map(|&row| self.broadcast_input(b, row)).collect();
             for vector in 0..vectors {
-                let w = self.load_weights(b, weights, vector);
+                let w = weights(b, vector);
                 let column = sums[vector..].iter_mut().step_by(vectors);
                 column.zip(&held).for_each(|(sum, &x)| *sum = self.multiply(b, *sum, x, w));
             }
@@ -170,7 +194,9 @@ impl<'a> Dots<'a> {
 
     fn broadcast_input(&self, b: &mut Builder, row: Address) -> Value {
         match (self.scheme(), self.contraction.weights) {
-            (Scheme::Plain, Weights::Packed) => b.broadcast(self.input, row),
+            (Scheme::Plain | Scheme::ScaledBytes | Scheme::ScaledNibbles, Weights::Packed) => {
+                b.broadcast(self.input, row)
+            }
             (Scheme::Plain, Weights::Strided(_)) => {
                 let x = b.broadcast(self.input, row);
                 b.with_i32(Binary::Sub, x, self.contraction.zero_point)
@@ -184,15 +210,28 @@ impl<'a> Dots<'a> {
         match (self.scheme(), self.contraction.weights) {
             (Scheme::Plain, Weights::Packed) => b.load_vector(elem, from),
             (Scheme::Plain, Weights::Strided(_)) => b.load(elem, from, self.lanes[vector]),
+            (Scheme::ScaledBytes, _) => {
+                let steps = b.load_vector(elem, from);
+                b.unary(Unary::ToFloat, steps)
+            }
             (Scheme::Pairs, _) if elem == Elem::I8 => b.define(Type::I32, Op::LoadBytePairs(from)),
             (Scheme::Halves, _) if vector + 1 == self.lanes.len() => b.load(Elem::I32, from, 2),
             _ => b.load_vector(Elem::I32, from),
         }
     }
 
+    fn load_nibble(&self, b: &mut Builder, step: Address, vector: usize, nibble: usize) -> Value {
+        let mut steps = b.load_vector(Elem::I32, step + vector * self.vector_bytes());
+        if nibble < 7 {
+            steps = b.with_i32(Binary::ShiftLeft, steps, 28 - 4 * nibble as i32);
+        }
+        let steps = b.with_i32(Binary::ShiftRight, steps, 28);
+        b.unary(Unary::ToFloat, steps)
+    }
+
     fn multiply(&self, b: &mut Builder, sum: Value, x: Value, y: Value) -> Value {
         match self.scheme() {
-            Scheme::Plain => b.mul_add(x, y, sum),
+            Scheme::Plain | Scheme::ScaledBytes | Scheme::ScaledNibbles => b.mul_add(x, y, sum),
             Scheme::Pairs => b.dot(Dot::I16Pairs, sum, x, y),
             Scheme::UnsignedQuads => b.dot(Dot::U8S8Quads, sum, x, y),
             Scheme::SignedQuads => b.dot(Dot::S8Quads, sum, x, y),

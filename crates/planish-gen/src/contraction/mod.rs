@@ -103,12 +103,31 @@ impl<'a> Nest<'a> {
             Dots::new(b.cpu(), self.spec, self.contraction, &self.panels, pixels, self.pixels.strides[INPUT], channels);
         let (initial, weights) = dots.start(b, at[WEIGHTS]);
         let start = Cursor(vec![at[INPUT], weights, at[self.spec.args.len()]]);
-        let sums = self.sum_over_taps(b, &dots, &self.contraction.taps, &start, &initial);
+        let sums = match self.contraction.scheme.is_scaled() {
+            true => self.sum_over_blocks(b, &dots, &start, &initial),
+            false => self.sum_over_taps(b, &dots, &self.contraction.taps, &start, &initial),
+        };
         let dtype = self.spec.formula.terms[0].1;
         let results = dots.finish(b, sums).into_iter().map(|sum| Some(Number::in_register(sum, dtype)));
         let row = |pixel| Site::run(self.spec, &self.channels, &at.moved(&self.pixels, pixel), channels, b.lanes());
         let sites: Vec<Site> = (0..pixels).flat_map(row).collect();
         store(b, sites.into_iter().zip(results));
+    }
+
+    fn sum_over_blocks(&self, b: &mut Builder, dots: &Dots, at: &Cursor, sums: &[Value]) -> Vec<Value> {
+        let steps = (self.contraction.runs() * self.panels.steps_in_a_run()) as i64;
+        let [input, weights] = dots.step_bytes().map(|bytes| bytes * steps);
+        let whole = weights + dots.factor_bytes() as i64;
+        let blocks = Axis { count: self.contraction.blocks, strides: vec![input, whole, self.ahead(whole)] };
+        at.fold(b, &blocks, sums, |b, at, sums| {
+            let sums = self.sum_over_taps(b, dots, &self.contraction.taps, at, sums);
+            dots.end_block(b, sums, at[1].shifted(weights))
+        })
+    }
+
+    /// How far the prefetching moves while a tile reads this much.
+    fn ahead(&self, bytes: i64) -> i64 {
+        self.prefetch_pace.map_or(0, |pace| bytes.cast_unsigned().div_ceil(pace as u64) as i64)
     }
 
     fn sum_over_taps(
@@ -121,9 +140,10 @@ impl<'a> Nest<'a> {
     ) -> Vec<Value> {
         let steps = self.panels.steps_in_a_run();
         let [input_step, weights_step] = dots.step_bytes();
-        let ahead_step = self.prefetch_pace.map_or(0, |pace| weights_step.cast_unsigned().div_ceil(pace as u64) as i64);
+        let ahead_step = self.ahead(weights_step);
+        let dots_in_a_step = sums.len() * if self.contraction.scheme.is_scaled() { self.panels.step_depth } else { 1 };
         let Some((&(count, stride), inner)) = taps.split_first() else {
-            let unroll = (DOTS_IN_A_LOOP / sums.len()).max(1).next_multiple_of(dots.steps_in_a_load());
+            let unroll = (DOTS_IN_A_LOOP / dots_in_a_step).max(1).next_multiple_of(dots.steps_in_a_load());
             // A short run goes whole, rather than as one round of a loop and a remainder.
             let unroll = if steps <= 2 * unroll + 1 { steps.max(1) } else { unroll };
             let depth = Axis { count: steps, strides: vec![input_step, weights_step, ahead_step] };
@@ -139,7 +159,7 @@ impl<'a> Nest<'a> {
         let [weights, ahead] = [weights_step, ahead_step].map(|step| step * inner_steps as i64);
         let axis = Axis { count, strides: vec![stride as i64 * input_bytes, weights, ahead] };
         let tap = |b: &mut Builder, at: &Cursor, sums: &[Value]| self.sum_over_taps(b, dots, inner, at, sums);
-        if count * inner_steps * sums.len() <= 2 * DOTS_IN_A_LOOP {
+        if count * inner_steps * dots_in_a_step <= 2 * DOTS_IN_A_LOOP {
             return (0..count).fold(sums.to_vec(), |sums, index| tap(b, &at.moved(&axis, index), &sums));
         }
         at.fold(b, &axis, sums, tap)

@@ -1,6 +1,6 @@
 //! Single layers of every kind, with odd sizes.
 
-use planish_ir::{DType, Op, ReduceOp, Rounding, Tensor, Value};
+use planish_ir::{DType, Op, ReduceOp, Rounding, ScaledWeights, Tensor, Value};
 
 use crate::case::Case;
 use crate::check::check;
@@ -80,6 +80,60 @@ fn dense_layers() {
         let (dtype, outputs) = (case.pick(&LAYER_TYPES), case.size(130));
         let x = case.input(dtype, &dims);
         vec![dense(case, x, outputs)]
+    });
+}
+
+#[test]
+fn layers_of_16_bit_values() {
+    check(30, |case| {
+        let (channels, outputs, is_depthwise) = (case.size(12), case.size(30), case.chance(0.3));
+        let (groups, outputs) = if is_depthwise { (channels, channels) } else { (1, outputs) };
+        let x = case.input(DType::I16, &[1, 6, 9, channels]);
+        let (kernel, window) = case.window(&[6, 9], 2);
+        let weights = case.constant(DType::I8, &[outputs, kernel[0], kernel[1], channels / groups]);
+        vec![case.push(Op::Conv { window, groups, input_zero_point: 0 }, &[x, weights])]
+    });
+}
+
+/// A layer on weights of 4 or 8 bits, with scales that differ widely.
+pub fn scaled(case: &mut Case, layer: &Op, x: Value, dims: &[usize], blocks: usize) -> Value {
+    let reach = case.pick(&[8, 128]);
+    let steps = (0..dims.iter().product()).map(|_| case.integer(-reach, reach - 1) as i8).collect();
+    let scales = (0..dims[0] * blocks).map(|_| case.pick(&[1e-9, 0.3, 0.7, 1.0]) / reach as f32).collect();
+    let weights = ScaledWeights::new(Tensor::new(dims, steps), scales).unwrap();
+    let bias = case.parameter(DType::F32, &dims[..1]);
+    case.builder.push_scaled(layer, false, x, weights, Some(bias)).unwrap()
+}
+
+#[test]
+fn scaled_dense_layers() {
+    check(30, |case| {
+        let (rows, blocks, outputs) = (case.pick(&[1, 2, 13]), case.size(3), 20 + case.size(50));
+        let depth = blocks * case.pick(&[5, 16, 32, 56]);
+        let x = case.input(DType::F32, &[rows, depth]);
+        vec![scaled(case, &Op::Dense { input_zero_point: 0 }, x, &[outputs, depth], blocks)]
+    });
+}
+
+#[test]
+fn scaled_convolutions() {
+    check(20, |case| {
+        let (channels, outputs) = (case.pick(&[3, 8, 16]), 20 + case.size(20));
+        let x = case.input(DType::F32, &[1, 4, 7, channels]);
+        let (kernel, window) = case.window(&[4, 7], 2);
+        let layer = Op::Conv { window, groups: 1, input_zero_point: 0 };
+        vec![scaled(case, &layer, x, &[outputs, kernel[0], kernel[1], channels], 1)]
+    });
+}
+
+#[test]
+fn weights_that_halves_can_hold() {
+    check(6, |case| {
+        let (kernel, window) = case.window(&[5, 6], 1);
+        let dims = [35, kernel[0], kernel[1], 33];
+        let weights = case.tensor(DType::F16, &dims).to_f64().into_iter().map(|weight| weight as f32).collect();
+        let inputs = [case.input(DType::F32, &[1, 5, 6, 33]), case.builder.add_constant(Tensor::new(dims, weights))];
+        vec![case.push(Op::Conv { window, groups: 1, input_zero_point: 0 }, &inputs)]
     });
 }
 

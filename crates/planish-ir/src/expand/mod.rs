@@ -25,6 +25,7 @@ impl Op {
     /// Whether native code runs the op as it is: every primitive, and the composites that are much faster whole.
     pub fn has_kernel(&self) -> bool {
         matches!(self, Op::Resample { .. } | Op::Binary(BinaryOp::Prelu) | Op::Unary(UnaryOp::Erf))
+            || matches!(self, Op::ScaledDense { dynamic: false } | Op::ScaledConv { dynamic: false, .. })
             || !self.is_composite()
     }
 }

@@ -5,7 +5,7 @@ use crate::error::{ensure, invalid};
 use crate::{DType, Op, Result, Rounding, Scalar, Type};
 
 /// The elements of an input that must be a constant of `T`.
-fn constant<'a, T: Scalar>(input: &Operand<'a>, what: &str) -> Result<&'a [T]> {
+pub(crate) fn constant<'a, T: Scalar>(input: &Operand<'a>, what: &str) -> Result<&'a [T]> {
     let tensor = input.constant.filter(|tensor| tensor.dtype() == T::DTYPE);
     tensor.map(|tensor| tensor.values()).ok_or_else(|| invalid!("the {what} must be a constant of {}", T::DTYPE))
 }

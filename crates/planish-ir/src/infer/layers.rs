@@ -13,7 +13,8 @@ fn accumulator(inputs: &[Operand], input_zero_point: i32) -> Result<DType> {
     let (operands_agree, sums): (_, &[DType]) = if x.is_quantized() {
         (true, &[DType::I32, DType::I64])
     } else if is_raw {
-        (x.dtype.is_8_bit() && matches!(w.dtype, DType::I8 | DType::I16), &[DType::I32])
+        let is_short = x.dtype == DType::I16 && input_zero_point == 0;
+        ((x.dtype.is_8_bit() || is_short) && matches!(w.dtype, DType::I8 | DType::I16), &[DType::I32])
     } else {
         (x.dtype == DType::F32 && w.dtype == DType::F32, &[DType::F32])
     };

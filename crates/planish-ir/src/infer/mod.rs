@@ -18,6 +18,13 @@ pub(crate) struct Operand<'a> {
     constant: Option<&'a Tensor>,
 }
 
+impl<'a> Operand<'a> {
+    /// An input that is not a constant.
+    pub fn of(ty: &'a Type) -> Self {
+        Self { ty, constant: None }
+    }
+}
+
 impl std::ops::Deref for Operand<'_> {
     type Target = Type;
 

@@ -138,6 +138,9 @@ rows! {
         input_zero_point = "0";
     [Attention { scale }] scale;
     [Dense { input_zero_point }] input_zero_point = "0";
+    [ScaledDense { dynamic }] dynamic = "false";
+    [ScaledConv { window: Window { strides, dilations, padding }, dynamic }]
+        strides = "[1,1]", dilations = "[1,1]", padding = "[[0,0],[0,0]]", dynamic = "false";
     [MatMul { input_zero_point }] input_zero_point = "0";
     [MaxPool { kernel, window: Window { strides, dilations, padding } }]
         kernel, strides = "[1,1]", dilations = "[1,1]", padding = "[[0,0],[0,0]]";

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use planish_ir::{Graph, Tensor, Type};
 
 use crate::proto::{
-    ANNOTATION_KEYS, Attribute, Entry, GraphProto, NodeProto, TensorAnnotation, TensorProto, ValueInfo,
+    ANNOTATION_KEYS, Attribute, Entry, GraphProto, NodeProto, TensorAnnotation, TensorProto, ValueInfo, code,
 };
 
 /// Finds equal tensors without reading all of each.
@@ -19,6 +19,9 @@ impl Hash for Contents {
         (self.0.dims(), self.0.bytes().chunks(256).next()).hash(state);
     }
 }
+
+/// The domain of ONNX Runtime's own ops.
+pub(super) const EXTENSIONS: &str = "com.microsoft";
 
 pub(super) struct File {
     graph: GraphProto,
@@ -64,12 +67,27 @@ impl File {
         name
     }
 
+    /// i8 values as int4.
+    pub(super) fn nibbles(&mut self, steps: &Tensor) -> String {
+        let name = self.fresh("constant");
+        let (data_type, raw_data) = (code::INT4, Some(steps.nibbles().into()));
+        self.graph.initializer.push(TensorProto { data_type, raw_data, ..TensorProto::new(&name, steps) });
+        name
+    }
+
     pub(super) fn ints(&mut self, values: Vec<i64>) -> String {
         self.constant(&Tensor::vector(values))
     }
 
     pub(super) fn node(&mut self, op: &str, inputs: &[String], attributes: Vec<Attribute>) -> String {
         self.node_with_results(op, inputs, attributes, 1).remove(0)
+    }
+
+    /// A node of [`EXTENSIONS`].
+    pub(super) fn extension(&mut self, op: &str, inputs: &[String], attributes: Vec<Attribute>) -> String {
+        let result = self.node(op, inputs, attributes);
+        self.graph.node.last_mut().expect("a node was just added").domain = EXTENSIONS.into();
+        result
     }
 
     pub(super) fn node_with_results(

@@ -1,6 +1,6 @@
 //! Convolutions, matrix products and the other ops that ONNX has channels-first.
 
-use planish_ir::{DType, Dim, Node, Op, Padding, Shape, Value, Window};
+use planish_ir::{DType, Dim, Node, Op, Padding, Shape, Tensor, Value, Window};
 
 use super::Writer;
 use super::values::{integers, natural, signed};
@@ -137,6 +137,25 @@ impl Writer<'_> {
             y
         };
         self.define(result, y, order);
+        Ok(())
+    }
+
+    /// ONNX Runtime's product with int4 weights in blocks. It takes each weight plus 8.
+    pub(super) fn blocked_dense(&mut self, node: &Node) -> Result<()> {
+        let weights = self.graph.scaled_weights(node).expect("the node is a scaled layer");
+        let (sizes, block) = (weights.steps.dims(), weights.block_size());
+        let codes = weights.steps.nibbles().into_iter().map(|pair| pair ^ 0x88).collect();
+        let inputs = [
+            self.natural(node.inputs[0])?,
+            self.file.constant(&Tensor::new([sizes[0], weights.blocks(), block / 2], codes)),
+            self.file.constant(&weights.scales),
+        ];
+        let attributes = [("N", sizes[0]), ("K", sizes[1]), ("bits", 4), ("block_size", block)];
+        let attributes = attributes.map(|(name, value)| Attribute::int(name, value as i64)).into();
+        let (sums, order) =
+            (self.file.extension("MatMulNBits", &inputs, attributes), natural(self.graph.ty(node.result()).rank()));
+        let y = self.add_bias(node, sums, &order)?;
+        self.define(node.result(), y, order);
         Ok(())
     }
 

@@ -34,12 +34,16 @@ pub fn write(module: &Module) -> Result<Vec<u8>> {
     writer.inputs();
     writer.nodes()?;
     writer.outputs()?;
+    let mut opset_import = vec![OperatorSet { domain: String::new(), version: OPSET }];
+    if has_scaled_layer(&graph) {
+        opset_import.push(OperatorSet { domain: file::EXTENSIONS.into(), version: 1 });
+    }
     let mut model = ModelProto {
         ir_version: IR_VERSION,
         producer_name: "planish".into(),
         doc_string: None,
         graph: Some(writer.file.finish()),
-        opset_import: vec![OperatorSet { domain: String::new(), version: OPSET }],
+        opset_import,
         functions: Vec::new(),
     };
     align::initializers(&mut model);
@@ -54,6 +58,13 @@ struct Writer<'g> {
     held: HashMap<planish_ir::Value, Vec<Held>>,
     /// A tensor and an axis that have each open size.
     symbols: HashMap<Dim, (String, usize)>,
+}
+
+fn has_scaled_layer(graph: &Graph) -> bool {
+    graph
+        .nodes()
+        .iter()
+        .any(|node| node.op.unscaled().is_some() || node.op.bodies().into_iter().any(|body| has_scaled_layer(body)))
 }
 
 fn legalized(graph: &Graph) -> Result<Graph> {

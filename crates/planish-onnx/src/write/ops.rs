@@ -30,7 +30,10 @@ pub(super) fn has_counterpart(graph: &Graph, node: &Node) -> bool {
             });
             fits && !is_raw
         }
-        Op::Recurrent(_) => false,
+        Op::ScaledDense { dynamic: false } => graph.scaled_weights(node).is_some_and(|weights| {
+            matches!(weights.block_size(), 16 | 32 | 64 | 128 | 256) && weights.steps.fits_nibbles()
+        }),
+        Op::Recurrent(_) | Op::ScaledDense { .. } | Op::ScaledConv { .. } => false,
         Op::PadWith { mode, .. } => *mode != PadMode::Symmetric,
         Op::Resize(resize) => is_spelled_alike(resize, &x.shape),
         Op::DynamicQuantize { batch_dims, dtype, .. } => (*batch_dims, *dtype) == (0, DType::U8),
@@ -91,6 +94,7 @@ impl Writer<'_> {
                 self.conv(node, window, *groups)
             }
             Op::Dense { .. } => self.dense(node),
+            Op::ScaledDense { .. } => self.blocked_dense(node),
             Op::While { .. } | Op::If { .. } => self.control(node),
             Op::MaxPool { kernel, window } => self.spatial(node, "MaxPool", self.window(node, window, kernel)?),
             Op::AvgPool { kernel, window } => self.spatial(node, "AveragePool", self.window(node, window, kernel)?),

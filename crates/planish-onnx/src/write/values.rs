@@ -177,9 +177,15 @@ impl Writer<'_> {
     fn constant(&mut self, value: Value, order: &[usize], keeps_sign: bool) -> Result<String> {
         let ty = self.graph.ty(value);
         if let Some(node) = self.graph.producer(value) {
-            let stored = self.constant(node.inputs[0], order, true)?;
+            let stored = self.stored_constant(node.inputs[0], order, true, true)?;
             return Ok(if node.op == Op::Dequantize { stored } else { self.cast(stored, ty.dtype) });
         }
+        self.stored_constant(value, order, keeps_sign, false)
+    }
+
+    /// With `may_pack`, no integer op will read it, so it may be stored as int4.
+    fn stored_constant(&mut self, value: Value, order: &[usize], keeps_sign: bool, may_pack: bool) -> Result<String> {
+        let ty = self.graph.ty(value);
         let tensor = self.graph.constant(value).ok_or_else(|| fault!("a value is used before it is written"))?;
         let missing = order.len() - ty.rank();
         let mut tensor = tensor.reshaped([&vec![1; missing], tensor.dims()].concat())?;
@@ -192,6 +198,19 @@ impl Writer<'_> {
         }
         if let Some((quant, axis)) = ty.quant.as_ref().and_then(|quant| Some((quant, quant.axis()?))) {
             elem.quant = Some(Quant::per_axis(axis + missing, quant.scales().to_vec(), quant.zero_points().to_vec())?);
+        }
+        let is_symmetric = |quant: &&Quant| quant.zero_points().iter().all(|&zero_point| zero_point == 0);
+        if let Some(quant) = elem.quant.as_ref().filter(is_symmetric)
+            && let Some(axis) = quant.axis()
+            && may_pack
+            && tensor.fits_nibbles()
+        {
+            let inputs = [self.file.nibbles(&tensor), self.file.constant(&Tensor::vector(quant.scales().to_vec()))];
+            return Ok(self.file.node(
+                "DequantizeLinear",
+                &inputs,
+                vec![Attribute::int("axis", positions(order)[axis] as i64)],
+            ));
         }
         let stored = self.file.constant(&tensor);
         Ok(self.convert("DequantizeLinear", stored, &elem, order))

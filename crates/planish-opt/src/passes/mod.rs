@@ -19,6 +19,7 @@ mod layer_pairs;
 mod legalize;
 mod lookups;
 mod move_reshapes;
+mod narrow_weights;
 mod norms;
 mod pads;
 mod quantize_pairs;
@@ -123,6 +124,7 @@ pub const PASSES: &[Pass] = &[
     FOLD_AFFINE,
     rules("merge-layers", layer_pairs::RULES, &["fold-affine"]),
     CSE,
+    whole("narrow-weights", Stage::Lower, narrow_weights::run, &["matmul-to-dense"]),
     // A pair that has become arithmetic no longer cancels.
     whole("expand-quant", Stage::Lower, expand_quant::run, &["cancel-quantize-pairs"]),
     // Expansion leaves the arithmetic that unpacks weights.
@@ -133,6 +135,8 @@ pub const PASSES: &[Pass] = &[
     whole("tidy-bodies", Stage::Lower, flow::tidy, &["legalize"]),
     whole("widen-constants", Stage::Lower, fold_constants::widen, &["legalize"]),
     whole("legalize", Stage::Lower, legalize::run, &["tidy-bodies"]),
+    // Dynamic layers with one input quantize it once.
+    Pass { stage: Stage::Lower, ..CSE },
     Pass { stage: Stage::Lower, ..rules("hoist-activations", hoist::RULES, &["legalize"]) },
     whole("final-dce", Stage::Lower, dead_code::run, &["widen-constants"]),
 ];

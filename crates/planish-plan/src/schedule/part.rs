@@ -71,11 +71,12 @@ pub fn part(plan: &mut Plan, whole: &Step, axis: usize, range: Range<usize>) -> 
     let cuts_weights =
         axis + 1 == whole.spec.dims.len() || whole.spec.args.get(WEIGHTS).is_some_and(|w| w.strides[axis] != 0);
     if whole.has_packed_weights() && cuts_weights {
-        let Home::Weights { filter, bias } = &plan.buffer(whole.args[WEIGHTS].buffer).home else {
+        let Home::Weights { filter, bias, scales } = &plan.buffer(whole.args[WEIGHTS].buffer).home else {
             unreachable!("packed weights have a home of their own")
         };
         let share = |tensor: &Tensor| share_of(tensor, &range, total);
-        let home = Home::Weights { filter: share(filter), bias: bias.as_ref().map(share) };
+        let home =
+            Home::Weights { filter: share(filter), bias: bias.as_ref().map(share), scales: scales.as_ref().map(share) };
         step.args[WEIGHTS].buffer = plan.add_buffer(home, 0);
         starts[WEIGHTS] = 0;
     }

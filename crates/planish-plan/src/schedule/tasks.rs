@@ -72,7 +72,9 @@ fn with_one_column(step: &Step) -> Step {
 fn cycles(plan: &Plan, step: &Step) -> usize {
     let terms = step.spec.formula.terms.len() + if step.spec.anchor == Anchor::Elementwise { 0 } else { 4 };
     let elements: usize = step.spec.dims.iter().product();
-    let multiplies = step.macs as usize / step.spec.args.get(WEIGHTS).map_or(1, |w| 4 / w.storage.elem.bytes().min(4));
+    let widens = matches!(&step.spec.anchor, Anchor::Contraction(contraction) if contraction.dtype.is_float());
+    let weights = step.spec.args.get(WEIGHTS).filter(|_| !widens);
+    let multiplies = step.macs as usize / weights.map_or(1, |w| 4 / w.storage.elem.bytes().min(4));
     (multiplies + elements * terms) / (2 * plan.cpu.lanes()) + weight_bytes(plan, step) / 16
 }
 

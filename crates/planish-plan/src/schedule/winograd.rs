@@ -29,15 +29,17 @@ struct Conv {
 impl Conv {
     fn of(plan: &Plan, step: &Step) -> Option<Conv> {
         let Anchor::Contraction(contraction) = &step.spec.anchor else { return None };
-        let Home::Weights { filter, bias } = &plan.buffer(step.args[WEIGHTS].buffer).home else { return None };
+        let Home::Weights { filter, bias, .. } = &plan.buffer(step.args[WEIGHTS].buffer).home else { return None };
         let (&[outputs, 3, 3, inputs], &[_, row, column, _]) = (filter.dims(), &step.spec.args[INPUT].strides[..])
         else {
             return None;
         };
         let is_plain = contraction.taps == [(3, row)] && column == inputs as isize && contraction.depth == 3 * inputs;
         let is_supported = match contraction.scheme {
-            Scheme::Plain => filter.dtype() == DType::F32,
-            Scheme::Pairs => filter.dtype() == DType::I8 && !plan.cpu.has_dot(Dot::U8S8Quads),
+            Scheme::Plain => filter.dtype().is_float(),
+            Scheme::Pairs => {
+                filter.dtype() == DType::I8 && contraction.dtype.is_8_bit() && !plan.cpu.has_dot(Dot::U8S8Quads)
+            }
             _ => false,
         };
         let (contraction, filter, bias) = (contraction.clone(), filter.clone(), bias.clone());
@@ -130,7 +132,7 @@ pub fn emit(plan: &mut Plan, step: &Step, size: usize) {
         }
     };
     let (transformed, products) = (scratch(*inputs, narrow), scratch(*outputs, wide));
-    let filter = plan.add_buffer(Home::Weights { filter: conv.transformed_filter(size), bias: None }, 0);
+    let filter = plan.add_buffer(Home::Weights { filter: conv.transformed_filter(size), bias: None, scales: None }, 0);
     let zeros = || Tensor::from_bytes(wide, [*outputs], vec![0; 4 * outputs]).expect("the zeros fill their shape");
     let bias = plan.add_buffer(Home::Constant(conv.bias.clone().unwrap_or_else(zeros)), 4 * outputs);
     let constant = |buffer, dtype: DType, strides: [isize; 3]| {

@@ -120,7 +120,17 @@ impl<'g> Writer<'g> {
             draft.args[INPUT].1.strides[draft.dims.len() - 1] = channels as isize;
         }
         let weights = self.weights(node, layer, draft);
-        Anchor::Contraction(Contraction { scheme, taps, depth, dtype, zero_point, weights, tile: Tile::default() })
+        let blocks = layer.scales.map_or(1, |scales| scales.dims()[1]);
+        Anchor::Contraction(Contraction {
+            scheme,
+            taps,
+            depth,
+            blocks,
+            dtype,
+            zero_point,
+            weights,
+            tile: Tile::default(),
+        })
     }
 
     /// The same tensor where `elements` more may be read after its end. The caller's buffers allow none.
@@ -142,10 +152,10 @@ impl<'g> Writer<'g> {
         let (value, rank) = (node.inputs[1], draft.dims.len());
         let (dims, dtype) = (self.dims(value), self.dtype(value));
         let mut strides = vec![0; rank];
-        if let Some(filter) = layer.filter {
-            let buffer = self.plan.add_buffer(Home::Weights { filter: filter.clone(), bias: layer.bias.cloned() }, 0);
+        if let Some(ref home @ Home::Weights { ref filter, .. }) = layer.packed(self.plan.cpu) {
+            let buffer = self.plan.add_buffer(home.clone(), 0);
             strides[rank - 1] = (layer.groups > 1).into();
-            draft.push(View { buffer, offset: 0 }, Access { storage: dtype.into(), strides });
+            draft.push(View { buffer, offset: 0 }, Access { storage: filter.dtype().into(), strides });
             return Weights::Packed;
         }
         if matches!(node.op, Op::MatMul { .. }) {

@@ -85,7 +85,9 @@ impl<'a> Step<'a> {
         if let Some(folded) = self.fold()? {
             return Ok(Some(folded));
         }
-        if let Some(value) = self.first_of(&[Self::widen_weights, Self::drop_empty, Self::saturate_cast])? {
+        if let Some(value) =
+            self.first_of(&[Self::unscale, Self::widen_weights, Self::drop_empty, Self::saturate_cast])?
+        {
             return Ok(Some(vec![value]));
         }
         let has_kernel = self.has_kernel();
@@ -197,6 +199,22 @@ impl<'a> Step<'a> {
             return Ok(None);
         }
         Ok(Some(self.builder.add_constant(weights.to_f32()?)))
+    }
+
+    /// A scaled layer is a float one on dequantized weights, but where LiteRT has a kernel for it.
+    fn unscale(&mut self) -> Result<Option<Value>> {
+        let (Some(layer), Some(weights)) = (self.node.op.unscaled(), self.graph.scaled_weights(self.node)) else {
+            return Ok(None);
+        };
+        let real = match weights.quant() {
+            _ if self.runtime == Runtime::Micro => self.builder.add_constant(weights.to_f32()),
+            Some(quant) if !self.node.op.is_dynamic() || self.x.rank() > 4 && self.builtin.is_none() => {
+                Weights { data: weights.steps, quant: Some(quant), widening: Some(Op::Dequantize) }
+                    .add_to(self.builder)?
+            }
+            _ => return Ok(None),
+        };
+        self.push(layer, &[self.inputs[0], real, self.inputs[2]]).map(Some)
     }
 
     /// Kernels refuse no axes and no elements.

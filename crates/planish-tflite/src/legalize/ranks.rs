@@ -73,7 +73,7 @@ impl Step<'_> {
                 }
                 self.push(op, &stacks)?
             }
-            Op::Softmax { .. } | Op::LogSoftmax | Op::Dense { .. } => {
+            Op::Softmax { .. } | Op::LogSoftmax | Op::Dense { .. } | Op::ScaledDense { .. } => {
                 let [rows, depth, _] = around(&dims, dims.len() - 1);
                 let inputs = [&[reshape(self.builder, x, [rows, depth])?], &self.inputs[1..]].concat();
                 self.push(op, &inputs)?

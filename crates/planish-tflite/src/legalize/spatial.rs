@@ -27,17 +27,25 @@ impl Step<'_> {
     pub(super) fn spatial_form(&mut self) -> Result<Option<Value>> {
         let result = match &self.node.op {
             Op::Conv { .. } | Op::ConvTranspose { .. } if !is_real(self.x) => return Ok(None),
-            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MaxPool { .. } | Op::AvgPool { .. }
+            Op::Conv { .. }
+            | Op::ScaledConv { .. }
+            | Op::ConvTranspose { .. }
+            | Op::MaxPool { .. }
+            | Op::AvgPool { .. }
                 if self.x.rank() == 3 =>
             {
                 self.with_height_of_one()
             }
-            Op::Conv { window: window @ Window { padding: Padding::Explicit(pads), .. }, groups, .. }
-                if *window != unpadded(window) =>
+            Op::Conv { window, .. } | Op::ScaledConv { window, .. }
+                if let Padding::Explicit(pads) = &window.padding
+                    && *window != unpadded(window) =>
             {
-                let mut inputs = self.inputs.clone();
+                let (mut op, mut inputs) = (self.node.op.clone(), self.inputs.clone());
                 inputs[0] = formula(self.builder, [inputs[0]], |[x]| x.pad(margins(pads)))?;
-                self.push(Op::Conv { window: unpadded(window), groups: *groups, input_zero_point: 0 }, &inputs)
+                if let Op::Conv { window, .. } | Op::ScaledConv { window, .. } = &mut op {
+                    *window = unpadded(window);
+                }
+                self.push(op, &inputs)
             }
             Op::ConvTranspose { window, output_padding, groups: 1, .. } if window.dilations == [1, 1] => {
                 return self.crop_afterwards(window, output_padding);
@@ -61,7 +69,7 @@ impl Step<'_> {
                 kernel.insert(0, 1);
                 window
             }
-            Op::Conv { window, .. } => window,
+            Op::Conv { window, .. } | Op::ScaledConv { window, .. } => window,
             _ => unreachable!("only ops with a window come here"),
         };
         window.strides.insert(0, 1);

@@ -1,6 +1,6 @@
 //! Convolutions, pools, resizes and matrix products.
 
-use planish_ir::{Coordinates, Filter, Op, Padding, Resize, Span, UnaryOp, Value, Window};
+use planish_ir::{Coordinates, Filter, Op, Padding, Resize, ScaledWeights, Span, UnaryOp, Value, Window};
 
 use super::{Operator, Reader, product, size};
 use crate::builtin::Builtin;
@@ -84,7 +84,24 @@ impl Reader<'_> {
                 None => self.builder.add_constant(self.tensors().data(bias)?),
             });
         }
-        self.push(operator, op, &inputs)
+        let scaled = self
+            .hybrid_weights(operator, x)?
+            .and_then(|stored| self.builder.push_scaled(&op, stored.blocks() == 1, x, stored, inputs.get(2).copied()));
+        scaled.map_or_else(|| self.push(operator, op, &inputs), Ok)
+    }
+
+    /// The integer weights of a float layer that runtimes multiply as they are.
+    fn hybrid_weights(&mut self, operator: &Operator, x: Value) -> Result<Option<ScaledWeights>> {
+        if !matches!(operator.op, Builtin::Conv2d | Builtin::FullyConnected) || self.builder.ty(x).is_quantized() {
+            return Ok(None);
+        }
+        let (tensor, value) = (operator.input(1)?, self.operand(operator, 1)?);
+        if let Some((_, scales)) = self.tensors().block_scales(tensor)? {
+            let scales = scales.to_f64().into_iter().map(|scale| scale as f32).collect();
+            return Ok(ScaledWeights::new(self.tensors().data(tensor)?, scales));
+        }
+        let stored = self.builder.constant(value).zip(self.builder.ty(value).quant.as_ref());
+        Ok(stored.and_then(|(steps, quant)| ScaledWeights::of_quantized(steps, quant)))
     }
 
     pub(super) fn conv(&mut self, operator: &Operator) -> Result<Value> {

@@ -4,13 +4,10 @@ use bytes::Bytes;
 use planish_ir::{DType, Elem, Quant, Tensor};
 
 use super::{entry, product, size, sparse};
-use crate::codes::{INT4, dtype_code};
+use crate::codes::{BLOCKWISE, INT4, dtype_code};
 use crate::error::{Result, fault};
 use crate::flat::{self, Table};
 use crate::schema::{blockwise, buffer, model, quantization, subgraph, tensor};
-
-/// The member of the schema's union of quantization details.
-const BLOCKWISE: u8 = 2;
 
 pub struct Tensors<'f> {
     file: &'f Bytes,

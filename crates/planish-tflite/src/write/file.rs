@@ -8,12 +8,13 @@ use planish_ir::{DType, Dim, Quant, Tensor, Type};
 
 use super::flow::Pending;
 use crate::builtin::Builtin;
-use crate::codes::{RESOURCE, dtype_code};
+use crate::codes::{BLOCKWISE, INT4, RESOURCE, dtype_code};
 use crate::error::{Result, fault};
 use crate::extras::Signature;
 use crate::flat::{Builder, Link, Written};
 use crate::schema::{
-    self, buffer, metadata, model, operator, operator_code, quantization, signature, signature_port, subgraph, tensor,
+    self, blockwise, buffer, metadata, model, operator, operator_code, quantization, signature, signature_port,
+    subgraph, tensor,
 };
 
 /// A flatbuffer ends at 2 GiB; this leaves room for what is not constant data.
@@ -21,6 +22,13 @@ const MAX_DATA_BYTES: usize = (2 << 30) - (64 << 20);
 
 /// A position in the subgraph's tensors.
 pub type TensorId = i32;
+
+/// The scales of int4 weights.
+pub enum Scales<'q> {
+    Channels(&'q Quant),
+    /// A tensor of them, and the size of a block.
+    Blocks(TensorId, usize),
+}
 
 /// An op in use, with the highest version that a node needs.
 struct Code {
@@ -71,6 +79,34 @@ impl File {
 
     pub fn variable(&mut self, name: &str, ty: &Type) -> Result<TensorId> {
         self.add_tensor(name, ty, None, true)
+    }
+
+    /// Constant i8 weights, stored as int4.
+    pub fn nibbles(&mut self, name: &str, steps: &Tensor, scales: Scales) -> Result<TensorId> {
+        let quantization = match scales {
+            Scales::Channels(quant) => self.quantization(quant),
+            Scales::Blocks(scales, size) => {
+                let details = self.flat.table(|table| {
+                    table.set(blockwise::SCALES, scales);
+                    table.set(blockwise::ZERO_POINTS, -1);
+                    table.set(blockwise::SIZE, size as i32);
+                });
+                self.flat.table(|table| {
+                    table.link(quantization::DETAILS, details);
+                    table.set(quantization::DETAILS_TYPE, BLOCKWISE);
+                })
+            }
+        };
+        let buffer = self.buffer(&steps.nibbles().into())?;
+        let sizes: Vec<_> = steps.dims().iter().map(|&size| size as i32).collect();
+        let (shape, name) = (self.flat.scalars(&sizes), self.flat.string(name));
+        self.tensors.push(self.flat.table(|table| {
+            table.links(&[(tensor::SHAPE, shape), (tensor::NAME, name), (tensor::QUANTIZATION, quantization)]);
+            table.set(tensor::BUFFER, buffer);
+            table.set(tensor::TYPE, INT4);
+            table.set(tensor::HAS_RANK, 1);
+        }));
+        Ok(self.tensors.len() as TensorId - 1)
     }
 
     /// The handle of a resource variable.

@@ -2,13 +2,14 @@
 
 use planish_ir::{Coordinates, DType, Node, Quant, Resize, Tensor, Type, Value, Window};
 
+use super::file::Scales;
 use super::ops::dequantize_version;
 use super::{TensorId, Writer, transposes_matrices};
 use crate::builtin::Builtin;
 use crate::compose::fixed;
 use crate::error::Result;
 use crate::flat::{Builder, Field};
-use crate::form::{ANY_SIZE, kernel, padding_code, resize_form, spatial, transposed_padding};
+use crate::form::{ANY_SIZE, block_scales, kernel, padding_code, resize_form, spatial, transposed_padding};
 use crate::schema::{batch_matmul, bilinear, conv, conv_3d, depthwise, fully_connected, nearest, pool, window};
 use crate::weights::{SWAP_ENDS, Weights};
 
@@ -39,7 +40,7 @@ impl Writer<'_> {
                 (&[], &STRIDES, &[conv::DILATION_H, conv::DILATION_W], conv::ACTIVATION)
             }
         };
-        let inputs = [self.operand(node.inputs[0])?, self.transposed(node.inputs[1], perm)?, self.bias(node)?];
+        let inputs = [self.operand(node.inputs[0])?, self.filter(node, op, perm)?, self.bias(node)?];
         let multiplier = self.channels(node)? / groups;
         self.emit_activated(node, op, &inputs, |options, activation| {
             set_sizes(options, strides, &window.strides);
@@ -69,6 +70,28 @@ impl Writer<'_> {
         })
     }
 
+    /// A layer's weights. Those of a scaled layer go in as integers, which tells runtimes to quantize the input.
+    fn filter(&mut self, node: &Node, op: Builtin, perm: &[usize]) -> Result<TensorId> {
+        let Some(weights) = self.graph.scaled_weights(node) else { return self.transposed(node.inputs[1], perm) };
+        self.file.require(op, if op == Builtin::Conv2d { 5 } else { 12 });
+        let Some(scales) = block_scales(&weights) else {
+            return self.constant("weights", &weights.steps, weights.quant());
+        };
+        let scales = self.constant("scales", &scales, None)?;
+        self.file.nibbles(&self.names.take("weights"), &weights.steps, Scales::Blocks(scales, weights.block_size()))
+    }
+
+    /// What a dequantize reads: two to a byte if it is symmetric and fits.
+    pub(super) fn compressed(&mut self, data: &Tensor, quant: Option<Quant>) -> Result<TensorId> {
+        let is_per_channel =
+            |quant: &&Quant| quant.axis().is_some() && quant.zero_points().iter().all(|&zero| zero == 0);
+        let Some(quant) = quant.as_ref().filter(is_per_channel).filter(|_| data.fits_nibbles()) else {
+            return self.constant("weights", data, quant);
+        };
+        self.file.require(Builtin::Dequantize, 6);
+        self.file.nibbles(&self.names.take("weights"), data, Scales::Channels(quant))
+    }
+
     /// Weights in the file's layout, which is the graph's if `perm` is empty.
     fn transposed(&mut self, weights: Value, perm: &[usize]) -> Result<TensorId> {
         if perm.is_empty() {
@@ -81,10 +104,10 @@ impl Writer<'_> {
             return self.helper(Builtin::Transpose, &inputs, &moved);
         };
         let Weights { data, quant, widening } = constant.transposed(perm)?;
-        let stored = self.constant("weights", &data, quant.clone())?;
         if widening.is_none() {
-            return Ok(stored);
+            return self.constant("weights", &data, quant);
         }
+        let stored = self.compressed(&data, quant.clone())?;
         let version = dequantize_version(&Type { quant, ..data.ty() }).max(Builtin::Dequantize.version(data.dtype()));
         self.file.require(Builtin::Dequantize, version);
         self.helper(Builtin::Dequantize, &[stored], &moved)
@@ -124,12 +147,14 @@ impl Writer<'_> {
     }
 
     pub(super) fn dense(&mut self, node: &Node) -> Result<()> {
-        let inputs = [self.operand(node.inputs[0])?, self.operand(node.inputs[1])?, self.bias(node)?];
+        let inputs =
+            [self.operand(node.inputs[0])?, self.filter(node, Builtin::FullyConnected, &[])?, self.bias(node)?];
         let keep_dims = self.graph.ty(node.inputs[0]).rank() != 2;
         self.file.require(Builtin::FullyConnected, if keep_dims { 5 } else { 1 });
         self.emit_activated(node, Builtin::FullyConnected, &inputs, |options, activation| {
             options.set(fully_connected::ACTIVATION, activation);
             options.set(fully_connected::KEEP_DIMS, keep_dims.into());
+            options.set(fully_connected::ASYMMETRIC, node.op.unscaled().is_some().into());
         })
     }
 

@@ -10,6 +10,7 @@ use crate::form::subject;
 use crate::schema::{
     arg_extreme, arithmetic, blocks, concatenation, cumsum, gather, gelu, leaky_relu, reducer, response_norm, softmax,
 };
+use crate::weights::Weights;
 
 impl Writer<'_> {
     pub(super) fn translate(&mut self, node: &Node, op: Builtin) -> Result<()> {
@@ -24,7 +25,13 @@ impl Writer<'_> {
         match &node.op {
             Op::Conv { window, groups, .. } => self.conv(node, op, window, *groups),
             Op::ConvTranspose { window, output_padding, .. } => self.conv_transpose(node, window, output_padding),
-            Op::Dense { .. } => self.dense(node),
+            Op::ScaledConv { window, .. } => self.conv(node, op, window, 1),
+            Op::Dense { .. } | Op::ScaledDense { .. } => self.dense(node),
+            Op::Dequantize if self.graph.constant(node.inputs[0]).is_some() => {
+                let stored = Weights::of(self.graph, node.inputs[0]).expect("the input is a constant");
+                let stored = self.compressed(&stored.data, stored.quant)?;
+                self.emit(node, op, &[stored], |_| {})
+            }
             Op::While { .. } | Op::If { .. } => self.control(node, op),
             Op::Recurrent(layer) => self.lstm(node, layer),
             Op::MatMul { .. } => self.matmul(node),

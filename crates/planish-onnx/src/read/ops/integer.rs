@@ -1,7 +1,7 @@
 //! Quantized ops. The `QLinear` ones are spelled as the float op between dequantize and quantize, which
 //! [`sandwiches`](crate::read::sandwiches) then makes one integer op of.
 
-use planish_ir::{BinaryOp, DType, Op, Quant, ReduceOp, Tensor, UnaryOp, Value};
+use planish_ir::{BinaryOp, DType, Op, Quant, ReduceOp, ScaledWeights, Tensor, UnaryOp, Value};
 
 use super::Row;
 use super::Translator::{Many, One};
@@ -164,7 +164,7 @@ fn conv_integer(n: &Node) -> Result<Value> {
     less_zero_point(n, n.rank(weights).saturating_sub(1), |x, zero_point| conv(n, x, weights, None, zero_point))
 }
 
-/// A float product with packed weights. They become one row of integers for each block, with its scale.
+/// A float product with packed weights. Those that no scaled layer takes are dequantized, a row for each block.
 fn matmul_n_bits(n: &Node) -> Result<Value> {
     n.ignore(&["accuracy_level"]);
     let (depth, outputs) = (n.count("K", None)?, n.count("N", None)?);
@@ -192,10 +192,18 @@ fn matmul_n_bits(n: &Node) -> Result<Value> {
     });
     let steps = n.constant(Tensor::new([scales.len(), block], rows.collect()));
     let steps = if bits == 8 { steps } else { n.cast(steps, DType::I8)? };
-    let magnitudes = scales.iter().map(|&scale| if scale == 0.0 { 1.0 } else { scale.abs() }).collect();
+    let (dense, x, bias) = (Op::Dense { input_zero_point: 0 }, n.input(0)?, n.optional(5)?);
+    let magnitudes: Vec<_> = scales.iter().map(|&scale| if scale == 0.0 { 1.0 } else { scale.abs() }).collect();
+    let scaled = n.known(steps).filter(|_| depth == blocks * block).and_then(|steps| {
+        let weights = ScaledWeights::new(steps.reshaped([outputs, depth]).ok()?, magnitudes.clone())?;
+        n.builder.borrow_mut().push_scaled(&dense, false, x, weights, bias)
+    });
+    if let Some(scaled) = scaled {
+        return Ok(scaled);
+    }
     let weights = n.with_meaning(steps, Quant::per_axis(0, magnitudes, vec![0; scales.len()])?)?;
     let weights = n.slice(n.reshape(n.push(Op::Dequantize, &[weights])?, [outputs, blocks * block])?, 1, 0..depth)?;
-    n.push(Op::Dense { input_zero_point: 0 }, &[&[n.input(0)?, weights], n.optional(5)?.as_slice()].concat())
+    n.push(dense, &[&[x, weights], bias.as_slice()].concat())
 }
 
 impl Node<'_> {

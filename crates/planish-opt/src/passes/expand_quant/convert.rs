@@ -57,7 +57,7 @@ impl Expander<'_> {
         self.with_constant(BinaryOp::Mul, steps, along_axis(x.ty, scales.to_vec()))
     }
 
-    fn ties(&self) -> Ties {
+    pub(super) fn ties(&self) -> Ties {
         match self.rounding {
             Rounding::Fast => Ties::Even,
             Rounding::Tflm => Ties::Away,

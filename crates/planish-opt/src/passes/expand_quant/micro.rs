@@ -1,9 +1,8 @@
 //! Recipes that only `tflm` rounding needs, to get TFLite Micro's bits where floats or a plain table would miss them.
 
 use planish_interp::fixed_point::divide_ties_away;
-use planish_ir::{BinaryOp, Coordinates, DType, Filter, Op, Resize, Result, Tensor, UnaryOp, Value};
+use planish_ir::{BinaryOp, Coordinates, Filter, Op, Resize, Result, Tensor, Value};
 
-use super::convert::quant;
 use super::multiplier::{Multiplier, Ratio};
 use super::{Expander, Grid, Operand};
 
@@ -11,7 +10,7 @@ use super::{Expander, Grid, Operand};
 const POSITION_BITS: i32 = 10;
 
 /// A mantissa cut down to 16 bits.
-fn short(multiplier: Multiplier) -> i64 {
+pub(super) fn short(multiplier: Multiplier) -> i64 {
     ((i64::from(multiplier.mantissa) + (1 << 15)) >> 16).min(i16::MAX.into())
 }
 
@@ -96,42 +95,5 @@ impl Expander<'_> {
         let terms = [self.term(a, common_scale, bits)?, self.term(b, common_scale, bits)?];
         let square = self.builder.push(Op::Binary(BinaryOp::SquaredDifference), &terms)?;
         self.rescale(square, 0, &[Ratio::exact(common_scale * common_scale / f64::from(result.scale))], result)
-    }
-
-    /// A layer of i16 values and i8 weights, as one product for the high bytes and one for the low.
-    pub(super) fn wide_product(&mut self, op: &Op, inputs: &[Operand], result: Grid) -> Result<Value> {
-        let (x, w, bias) = (inputs[0], inputs[1], inputs.get(2));
-        let real = self.cast(x.value, DType::F32)?;
-        let high = self.with_constant(BinaryOp::Mul, real, Tensor::scalar(1.0f32 / 256.0))?;
-        let high = self.builder.push(Op::Unary(UnaryOp::Floor), &[high])?;
-        let (weights, wide) = (self.symmetric_weights(w)?, bias.map_or(DType::I32, |bias| bias.ty.dtype));
-        let mut product = |bytes, dtype| {
-            let bytes = self.cast(bytes, dtype)?;
-            let sums = self.builder.push(op.clone(), &[bytes, weights])?;
-            self.cast(sums, wide)
-        };
-        let (high, low) = (product(high, DType::I8)?, product(x.value, DType::U8)?);
-        let place = if wide == DType::I64 { Tensor::scalar(256i64) } else { Tensor::scalar(256i32) };
-        let mut sums = self.with_constant(BinaryOp::Mul, high, place)?;
-        for term in [low].into_iter().chain(bias.map(|bias| bias.value)) {
-            sums = self.builder.push(Op::Binary(BinaryOp::Add), &[sums, term])?;
-        }
-        let ratios: Vec<_> =
-            quant(w.ty).scales().iter().map(|&scale| Ratio::new(Grid::of(x.ty).scale, scale, result.scale)).collect();
-        if wide == DType::I32 {
-            return self.rescale(sums, 0, &ratios, result);
-        }
-        // With 64-bit sums there is one rounding, and a mantissa of 16 bits.
-        let multipliers: Vec<_> = ratios.iter().map(|ratio| ratio.multiplier()).collect();
-        let each = |value: fn(Multiplier) -> i64| Tensor::vector(multipliers.iter().copied().map(value).collect());
-        if multipliers.iter().any(|multiplier| multiplier.exponent > 14) {
-            return Err(super::multiplier::too_far_apart());
-        }
-        let scaled = self.with_constant(BinaryOp::Mul, sums, each(short))?;
-        let nudged = self.with_constant(BinaryOp::Add, scaled, each(|multiplier| 1 << (14 - multiplier.exponent)))?;
-        let steps =
-            self.with_constant(BinaryOp::ShiftRight, nudged, each(|multiplier| (15 - multiplier.exponent).into()))?;
-        let clamped = self.builder.push(Op::clamp(i16::MIN.into(), i16::MAX.into()), &[steps])?;
-        self.cast(clamped, result.dtype)
     }
 }

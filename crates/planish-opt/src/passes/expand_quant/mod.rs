@@ -7,6 +7,7 @@ mod layers;
 mod lstm;
 mod micro;
 mod multiplier;
+mod short;
 mod softmax;
 
 use planish_ir::{
@@ -113,8 +114,8 @@ impl Expander<'_> {
         let is_short = |ty: &Type| ty.dtype == DType::I16 && matches!(ty.uniform_quant(), Some((_, 0)));
         // A bias is wider by nature.
         let is_8_bit = result.dtype.is_8_bit() && inputs.iter().take(2).all(|input| input.ty.dtype.is_8_bit());
-        let is_16_bit = is_tflm && (result.dtype, result.zero_point) == (DType::I16, 0) && is_short(x.ty);
-        let is_uniform = is_8_bit || (is_16_bit && inputs.iter().all(|input| is_short(input.ty)));
+        let is_16_bit = (result.dtype, result.zero_point) == (DType::I16, 0) && is_short(x.ty);
+        let is_uniform = is_8_bit || (is_tflm && is_16_bit && inputs.iter().all(|input| is_short(input.ty)));
         Ok(Some(match *op {
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Dense { .. } | Op::MatMul { .. } if is_8_bit => {
                 return self.product(op, inputs, result);
@@ -122,7 +123,7 @@ impl Expander<'_> {
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Dense { .. }
                 if is_16_bit && inputs[1].ty.dtype == DType::I8 =>
             {
-                self.wide_product(op, inputs, result)?
+                self.short_product(op, inputs, result)?
             }
             _ if !is_uniform => return Ok(None),
             Op::Unary(UnaryOp::LeakyRelu { alpha }) if is_tflm && alpha.0 > 0.0 => {

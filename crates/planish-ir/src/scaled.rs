@@ -1,0 +1,172 @@
+//! Float layers whose weights stay integers: [`Op::ScaledDense`] and [`Op::ScaledConv`].
+
+use std::ops::RangeInclusive;
+
+use crate::error::ensure;
+use crate::infer::{self, Operand, attributes};
+use crate::{Builder, DType, Dim, Expr, Op, Padding, Quant, ReduceOp, Result, Tensor, Type, Value, Window, f16};
+
+/// Kernels keep a sum in units of a scale, which this range keeps far from overflow.
+pub const WEIGHT_SCALES: RangeInclusive<f32> = 1e-12..=1e12;
+
+/// Smaller weights are not worth a narrower type.
+pub const MIN_NARROW_WEIGHTS: usize = 1024;
+
+impl Op {
+    /// The float layer that a scaled one stands for.
+    pub fn unscaled(&self) -> Option<Op> {
+        match self {
+            Op::ScaledDense { .. } => Some(Op::Dense { input_zero_point: 0 }),
+            Op::ScaledConv { window, .. } => Some(Op::Conv { window: window.clone(), groups: 1, input_zero_point: 0 }),
+            _ => None,
+        }
+    }
+
+    /// Whether this is a scaled layer that quantizes its input at run time.
+    pub fn is_dynamic(&self) -> bool {
+        matches!(self, Op::ScaledDense { dynamic: true } | Op::ScaledConv { dynamic: true, .. })
+    }
+}
+
+/// Constant i8 weights `[O, ..]`, and `[O, blocks]` scales.
+#[derive(Clone, Debug)]
+pub struct ScaledWeights {
+    pub steps: Tensor,
+    pub scales: Tensor,
+}
+
+impl ScaledWeights {
+    /// `scales` serve equal runs of `steps`, and there are as many for each output.
+    pub fn new(steps: Tensor, scales: Vec<f32>) -> Option<Self> {
+        let outputs = *steps.dims().first().filter(|_| steps.dtype() == DType::I8 && !steps.is_empty())?;
+        let fits = scales.len().is_multiple_of(outputs) && steps.len().is_multiple_of(scales.len());
+        fits.then(|| Self { scales: Tensor::new([outputs, scales.len() / outputs], scales), steps })
+    }
+
+    /// From a constant that is symmetric, with one scale or one for each output.
+    pub fn of_quantized(steps: &Tensor, quant: &Quant) -> Option<Self> {
+        let is_symmetric = quant.zero_points().iter().all(|&zero_point| zero_point == 0);
+        let outputs = *steps.dims().first().filter(|_| is_symmetric && quant.axis().unwrap_or(0) == 0)?;
+        Self::new(steps.clone(), quant.scales().iter().copied().cycle().take(outputs).collect())
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.scales.dims()[1]
+    }
+
+    /// How many weights share a scale.
+    pub fn block_size(&self) -> usize {
+        self.steps.len() / self.scales.len()
+    }
+
+    /// The type of the steps, unless they are in blocks.
+    pub fn quant(&self) -> Option<Quant> {
+        let scales = Some(self.scales.values().to_vec()).filter(|_| self.blocks() == 1)?;
+        Quant::per_axis(0, scales, vec![0; self.scales.len()]).ok()
+    }
+
+    pub fn to_f32(&self) -> Tensor {
+        let blocks = self.steps.values::<i8>().chunks(self.block_size()).zip(self.scales.values::<f32>());
+        let reals = blocks.flat_map(|(steps, scale)| steps.iter().map(move |&step| f32::from(step) * scale));
+        Tensor::new(self.steps.dims(), reals.collect())
+    }
+}
+
+impl Tensor {
+    /// Whether these are enough i8 values, all from -8 to 7, to be stored two to a byte.
+    pub fn fits_nibbles(&self) -> bool {
+        let is_large = self.dtype() == DType::I8 && self.len() >= MIN_NARROW_WEIGHTS;
+        is_large && self.values::<i8>().iter().all(|step| (-8..8).contains(step))
+    }
+
+    /// The same f32 values as f16, if none changes.
+    pub fn halved(&self) -> Option<Tensor> {
+        let exact = |&real: &f32| Some(f16::from_f32(real)).filter(|half| half.to_f32() == real);
+        Some(Tensor::new(self.dims(), self.values().iter().map(exact).collect::<Option<_>>()?))
+    }
+
+    /// The low halves of the bytes, two to a byte and the first one low.
+    pub fn nibbles(&self) -> Vec<u8> {
+        self.bytes().chunks(2).map(|pair| pair[0] & 15 | pair.get(1).map_or(0, |second| second << 4)).collect()
+    }
+}
+
+impl crate::Graph {
+    /// The weights of a scaled layer.
+    pub fn scaled_weights(&self, node: &crate::Node) -> Option<ScaledWeights> {
+        node.op.unscaled()?;
+        let [steps, scales] = [1, 3].map(|input| self.constant(node.inputs[input]).cloned());
+        Some(ScaledWeights { steps: steps?, scales: scales? })
+    }
+}
+
+impl Builder {
+    /// Adds the scaled form of a float `layer`, if it has one for these weights.
+    pub fn push_scaled(
+        &mut self,
+        layer: &Op,
+        dynamic: bool,
+        x: Value,
+        weights: ScaledWeights,
+        bias: Option<Value>,
+    ) -> Option<Value> {
+        let op = match layer {
+            Op::Dense { .. } => Op::ScaledDense { dynamic },
+            Op::Conv { window, groups: 1, .. } => Op::ScaledConv { window: window.clone(), dynamic },
+            _ => return None,
+        };
+        let bias = bias.unwrap_or_else(|| self.add_constant(Tensor::vector(vec![0.0f32; weights.steps.dims()[0]])));
+        let [steps, scales] = [weights.steps, weights.scales].map(|part| self.add_constant(part));
+        self.push(op, &[x, steps, bias, scales]).ok()
+    }
+}
+
+pub(crate) fn rule(op: &Op, inputs: &[Operand]) -> Result<Vec<Type>> {
+    attributes!([x, steps, bias, scales] = inputs);
+    ensure!(x.dtype == DType::F32, "takes f32, not {}", x.dtype);
+    ensure!(!infer::constant::<i8>(steps, "weights")?.is_empty(), "has no weights");
+    let is_in_range = infer::constant::<f32>(scales, "scales")?.iter().all(|scale| WEIGHT_SCALES.contains(scale));
+    ensure!(is_in_range, "a scale is not in {WEIGHT_SCALES:?}");
+    let (real, layer) = (Type::new(DType::F32, steps.shape.clone()), op.unscaled().expect("the op is a scaled layer"));
+    let result = (layer.info().infer)(&layer, &[x, &real, bias].map(Operand::of))?;
+    let may_have_blocks = *op == Op::ScaledDense { dynamic: false };
+    let fits = match (&*scales.shape, &*steps.shape) {
+        ([rows, Dim::Fixed(blocks)], [outputs, .., Dim::Fixed(depth)]) => {
+            rows == outputs && (*blocks == 1 || (may_have_blocks && depth.is_multiple_of(*blocks)))
+        }
+        _ => false,
+    };
+    ensure!(fits, "scales {} do not fit weights {}", scales.shape, steps.shape);
+    Ok(result)
+}
+
+pub(crate) fn expansion<'s>(op: &Op, inputs: &[Expr<'s>]) -> Result<Vec<Expr<'s>>> {
+    attributes!((&[mut x, steps, bias, scales], Some(mut layer)) = (inputs, op.unscaled()));
+    let (sizes, outputs, blocks) = (steps.sizes()?, scales.size(0)?, scales.size(1)?);
+    let by_block = steps.reshape([outputs, blocks, sizes[1..].iter().product::<usize>() / blocks]).cast(DType::F32);
+    if !op.is_dynamic() {
+        return Ok(vec![x.apply(layer, &[(by_block * scales.reshape([outputs, blocks, 1])).reshape(sizes), bias])]);
+    }
+    let mut batch_dims = x.shape().rank() - 1;
+    // The zero point is not known yet, so the zeros are added before they are quantized.
+    if let Op::Conv { window, .. } = &mut layer {
+        x = x.pad([vec![(0, 0)], margins(x, window, &sizes[1..sizes.len() - 1])?, vec![(0, 0)]].concat());
+        (window.padding, batch_dims) = (Padding::Explicit(vec![(0, 0); window.strides.len()]), 1);
+    }
+    let quantize = Op::DynamicQuantize { batch_dims, symmetric: false, dtype: DType::I8 };
+    let parts = x.build(|builder| Ok(builder.push_node(quantize, &Expr::values(&[x]), None)?.results.clone()))?;
+    attributes!([stored, scale, zero_point] = parts[..]);
+    let totals = by_block.reduce(ReduceOp::Sum, [2]).reshape([outputs]);
+    let sums = stored.apply(layer, &[steps]).cast(DType::F32) - zero_point.cast(DType::F32) * totals;
+    Ok(vec![sums * scale * scales.reshape([outputs]) + bias])
+}
+
+fn margins(x: Expr, window: &Window, kernel: &[usize]) -> Result<Vec<(usize, usize)>> {
+    if let Padding::Explicit(pads) = &window.padding {
+        return Ok(pads.clone());
+    }
+    // Without a stride, the margins are the same at every size.
+    let size = |axis: usize| if window.strides[axis] == 1 { Ok(1) } else { x.size(axis + 1) };
+    let sizes = (0..kernel.len()).map(size).collect::<Result<Vec<_>>>()?;
+    Ok(window.axes(&sizes, kernel)?.iter().map(|axis| (axis.pad_before, axis.pad_after)).collect())
+}

@@ -1,0 +1,75 @@
+//! Layers of i16 values and i8 weights, whose sums may pass 32 bits.
+
+use planish_ir::{BinaryOp, DType, Op, Result, Rounding, Tensor, UnaryOp, Value};
+
+use super::convert::quant;
+use super::micro::short;
+use super::multiplier::{Multiplier, Ratio};
+use super::{Expander, Grid, Operand};
+
+/// Whether no input can take a sum of products out of i32.
+fn sums_fit(weights: &Tensor) -> bool {
+    let fits = |filter: &[i8]| filter.iter().map(|&weight| i64::from(weight).abs()).sum::<i64>() < 1 << 16;
+    let length = weights.dims()[1..].iter().product::<usize>().max(1);
+    weights.dtype() == DType::I8 && weights.values().chunks(length).all(fits)
+}
+
+impl Expander<'_> {
+    pub(super) fn short_product(&mut self, op: &Op, inputs: &[Operand], result: Grid) -> Result<Value> {
+        let (x, w, bias) = (inputs[0], inputs[1], inputs.get(2));
+        let wide = match self.rounding {
+            Rounding::Fast => DType::F32,
+            Rounding::Tflm => bias.map_or(DType::I32, |bias| bias.ty.dtype),
+        };
+        let mut sums = self.wide_sums(op, x, w, wide)?;
+        if let Some(bias) = bias {
+            let bias = self.cast(bias.value, wide)?;
+            sums = self.builder.push(Op::Binary(BinaryOp::Add), &[sums, bias])?;
+        }
+        let (input_scale, scales) = (Grid::of(x.ty).scale, quant(w.ty).scales().iter());
+        if wide == DType::F32 {
+            let factor = |&scale| (f64::from(input_scale) * f64::from(scale) / f64::from(result.scale)) as f32;
+            let steps = self.with_constant(BinaryOp::Mul, sums, Tensor::vector(scales.map(factor).collect()))?;
+            return self
+                .builder
+                .push(Op::RoundToInt { ties: self.ties(), zero_point: 0, dtype: result.dtype }, &[steps]);
+        }
+        let ratios: Vec<_> = scales.map(|&scale| Ratio::new(input_scale, scale, result.scale)).collect();
+        if wide == DType::I32 {
+            return self.rescale(sums, 0, &ratios, result);
+        }
+        // With 64-bit sums there is one rounding, and a mantissa of 16 bits.
+        let multipliers: Vec<_> = ratios.iter().map(|ratio| ratio.multiplier()).collect();
+        let each = |value: fn(Multiplier) -> i64| Tensor::vector(multipliers.iter().copied().map(value).collect());
+        if multipliers.iter().any(|multiplier| multiplier.exponent > 14) {
+            return Err(super::multiplier::too_far_apart());
+        }
+        let scaled = self.with_constant(BinaryOp::Mul, sums, each(short))?;
+        let nudged = self.with_constant(BinaryOp::Add, scaled, each(|multiplier| 1 << (14 - multiplier.exponent)))?;
+        let steps =
+            self.with_constant(BinaryOp::ShiftRight, nudged, each(|multiplier| (15 - multiplier.exponent).into()))?;
+        let clamped = self.builder.push(Op::clamp(i16::MIN.into(), i16::MAX.into()), &[steps])?;
+        self.cast(clamped, result.dtype)
+    }
+
+    /// One product where that is sure to fit, or else one for the high bytes and one for the low.
+    fn wide_sums(&mut self, op: &Op, x: Operand, w: Operand, wide: DType) -> Result<Value> {
+        let weights = self.symmetric_weights(w)?;
+        let product = |this: &mut Self, part, dtype| {
+            let part = this.cast(part, dtype)?;
+            let sums = this.builder.push(op.clone(), &[part, weights])?;
+            this.cast(sums, wide)
+        };
+        if self.builder.constant(weights).is_some_and(sums_fit) {
+            return product(self, x.value, DType::I16);
+        }
+        let real = self.cast(x.value, DType::F32)?;
+        let high = self.with_constant(BinaryOp::Mul, real, Tensor::scalar(1.0f32 / 256.0))?;
+        let high = self.builder.push(Op::Unary(UnaryOp::Floor), &[high])?;
+        let (high, low) = (product(self, high, DType::I8)?, product(self, x.value, DType::U8)?);
+        let place = self.builder.add_constant(Tensor::scalar(256i32));
+        let place = self.cast(place, wide)?;
+        let high = self.builder.push(Op::Binary(BinaryOp::Mul), &[high, place])?;
+        self.builder.push(Op::Binary(BinaryOp::Add), &[high, low])
+    }
+}
