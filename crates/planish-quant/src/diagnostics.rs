@@ -8,6 +8,8 @@ use crate::{CallerError, Range};
 pub enum Error {
     #[error("the model has no float op that the recipe would replace; it may be quantized already")]
     NothingToQuantize,
+    #[error("the recipe leaves tensors of under 1,024 weights alone, and finds no other; try --recipe int8")]
+    NoLargeWeights,
     #[error("calibration needs fixed shapes; give them with --shape")]
     NotStatic,
     #[error("there are no samples to calibrate with")]

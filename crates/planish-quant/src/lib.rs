@@ -10,6 +10,7 @@ mod borders;
 mod caller;
 mod channels;
 mod clipping;
+mod compress;
 mod decide;
 mod diagnostics;
 mod equalize;
@@ -76,7 +77,7 @@ pub struct Quantized {
     pub input_ranges: Vec<(String, Range)>,
 }
 
-/// Quantizes a static graph by a recipe.
+/// Quantizes a graph by a recipe. One with integer activations needs samples and fixed sizes.
 pub fn quantize(
     graph: &Graph,
     samples: &mut dyn Samples,
@@ -84,15 +85,32 @@ pub fn quantize(
     options: &Options,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Quantized> {
-    if !graph.is_static() {
+    let has_integers = options.recipe.precisions().any(Precision::is_integer);
+    if has_integers && !graph.is_static() {
         return Err(Error::NotStatic);
     }
     let graph = &prepare::prepare(graph)?;
     let (recipe, destination) = (&options.recipe, options.destination.unwrap_or(&|_, _, _| true));
     let mut caller = Caller { samples, engine, progress, effort: options.effort, recipe, destination };
-    let mut quantized = match flow::is_in(graph) {
-        true => flow::quantize(graph, &mut caller, options.io, options.stream)?,
-        false => quantize_straight(graph, &mut caller, options.io)?,
+    let integers = match flow::is_in(graph) {
+        _ if !has_integers => Err(Error::NothingToQuantize),
+        true => flow::quantize(graph, &mut caller, options.io, options.stream),
+        false => quantize_straight(graph, &mut caller, options.io),
+    };
+    let has_narrow_weights =
+        recipe.precisions().any(|precision| !precision.is_integer() && precision != Precision::Float);
+    let mut quantized = match integers {
+        Err(Error::NothingToQuantize) if has_narrow_weights => {
+            let graph = compress::compress(graph, &mut caller)?.ok_or(Error::NoLargeWeights)?;
+            Quantized { graph, warnings: vec![], input_ranges: vec![] }
+        }
+        Ok(mut quantized) if has_narrow_weights => {
+            // The samples are floats, which quantized inputs no longer take.
+            caller.effort = if options.io == Io::Float { options.effort } else { Effort::Fast };
+            quantized.graph = compress::compress(&quantized.graph, &mut caller)?.unwrap_or(quantized.graph);
+            quantized
+        }
+        other => other?,
     };
     quantized.warnings.extend(recipe.idle_rules(graph));
     Ok(quantized)

@@ -10,7 +10,7 @@ pub fn prepare(graph: &Graph) -> Result<Graph> {
         let inputs = rewriter.enter(node);
         let mut replacement = None;
         if graph.ty(node.result()).dtype == DType::F32 && node.results.len() == 1 && !node.op.has_bodies() {
-            for rule in [fold_weights, global_pool_as_mean, matmul_as_dense] {
+            for rule in [fold_weights, float_layer, global_pool_as_mean, matmul_as_dense] {
                 if replacement.is_none() {
                     replacement = rule(&mut rewriter, graph, node, &inputs)?;
                 }
@@ -34,6 +34,13 @@ fn fold_weights(builder: &mut Builder, old: &Graph, node: &Node, inputs: &[Value
         _ => planish_interp::eval(old, node, &constants)?.remove(0),
     };
     Ok(Some(builder.add_constant(folded)))
+}
+
+/// A layer that was compressed before starts again from floats.
+fn float_layer(builder: &mut Builder, old: &Graph, node: &Node, inputs: &[Value]) -> Result<Option<Value>> {
+    let (Some(layer), Some(weights)) = (node.op.unscaled(), old.scaled_weights(node)) else { return Ok(None) };
+    let weights = builder.add_constant(weights.to_f32());
+    Ok(Some(builder.push(layer, &[inputs[0], weights, inputs[2]])?))
 }
 
 fn dequantize(stored: &Tensor, ty: &Type) -> Tensor {

@@ -3,16 +3,16 @@
 //! With `L D Lᵀ` the covariance of what the weights multiply, errors `e` give the result a variance of
 //! `Σ_j D_j (e_j + Σ_{i>j} L_ij e_i)²`. Going from the last weight to the first, each is rounded to make its term least.
 
-use planish_ir::{DType, Graph, Node, Op, Scalar, Tensor};
+use planish_ir::{DType, Graph, Node, Op, Scalar, Tensor, WindowAxis};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::Result;
 use crate::replay::Inputs;
-use crate::weights::Filters;
+use crate::weights::{Filters, input_dims, window_axes};
 
 /// Errors move only within blocks of about this many weights, since the time grows with its square.
-const MAX_BLOCK: usize = 640;
+pub const MAX_BLOCK: usize = 640;
 
 /// The covariance is taken from this many places for each weight of a block, within these bounds. The upper one keeps
 /// sums of products within i32.
@@ -60,7 +60,14 @@ fn compensate<T: Scalar>(
         let block = Block::new(&places.iter().map(column).collect::<Vec<_>>());
         for (output, &scale) in scales.iter().enumerate().skip(group * group_size).take(group_size) {
             let index = |column: usize| (output * taps + places[column].0) * depth + places[column].1;
-            block.round(|column| weights[index(column)] / scale, |column, step| stored[index(column)] = step);
+            block.round(
+                |column| weights[index(column)] / scale,
+                |column, wanted| {
+                    let step = wanted.round().clamp(-127.0, 127.0);
+                    stored[index(column)] = step as i8;
+                    step
+                },
+            );
         }
     }
     Ok(Some(stored))
@@ -74,7 +81,7 @@ fn patches<'a, T: Scalar>(
     inputs: &[&'a Tensor],
     rows: usize,
 ) -> Result<Vec<Vec<Option<&'a [T]>>>> {
-    let axes = crate::weights::window_axes(graph, layer)?;
+    let axes = window_axes(graph, layer, &input_dims(graph, layer))?;
     let (channels, outputs) = (filters.inputs(), axes.iter().map(|axis| axis.output).product::<usize>());
     let image = axes.iter().map(|axis| axis.input).product::<usize>() * channels;
     let images: Vec<_> = inputs.iter().flat_map(|input| input.values::<T>().chunks(image)).collect();
@@ -82,18 +89,23 @@ fn patches<'a, T: Scalar>(
     let (total, mut rng) = (images.len() * outputs, SmallRng::seed_from_u64(0));
     let rows = rows.min(total);
     let places: Vec<_> = (0..rows).map(|row| rng.random_range(row * total / rows..(row + 1) * total / rows)).collect();
-    let pixel = |mut tap: usize, place: usize| {
-        let (mut output, mut offset, mut stride) = (place % outputs, 0, channels);
-        for axis in axes.iter().rev() {
-            offset += axis.source(output % axis.output, tap % axis.kernel)? * stride;
-            (output, tap, stride) = (output / axis.output, tap / axis.kernel, stride * axis.input);
-        }
-        Some(&images[place / outputs][offset..][..channels])
+    let pixel = |tap, place: usize| {
+        Some(&images[place / outputs][source(&axes, place % outputs, tap)? * channels..][..channels])
     };
     Ok((0..filters.taps(0).len()).map(|tap| places.iter().map(|&place| pixel(tap, place)).collect()).collect())
 }
 
-struct Block {
+/// The input pixel that a tap reads for a place of the result, or `None` in the padding. Both count on from image to image.
+pub fn source(axes: &[WindowAxis], mut place: usize, mut tap: usize) -> Option<usize> {
+    let (mut pixel, mut stride) = (0, 1);
+    for axis in axes.iter().rev() {
+        pixel += axis.source(place % axis.output, tap % axis.kernel)? * stride;
+        (place, tap, stride) = (place / axis.output, tap / axis.kernel, stride * axis.input);
+    }
+    Some(pixel + place * stride)
+}
+
+pub struct Block {
     /// Columns by rising variance, so that those that matter most are rounded first.
     order: Vec<usize>,
     /// The rows of `L`, in that order, up to the diagonal.
@@ -102,7 +114,7 @@ struct Block {
 
 impl Block {
     /// Each column holds what one weight multiplies. Means are left to the bias.
-    fn new(columns: &[Vec<i16>]) -> Self {
+    pub fn new(columns: &[Vec<i16>]) -> Self {
         let (size, rows) = (columns.len(), columns[0].len() as f64);
         let means: Vec<_> =
             columns.iter().map(|column| column.iter().map(|&x| f64::from(x)).sum::<f64>() / rows).collect();
@@ -128,14 +140,13 @@ impl Block {
         Self { order, feedback }
     }
 
-    /// Rounds one filter, whose weights are given in steps.
-    fn round(&self, weight: impl Fn(usize) -> f32, mut store: impl FnMut(usize, i8)) {
+    /// Rounds one filter. `nearest` stores a weight, and gives what it stored in the place of what was wanted.
+    pub fn round(&self, weight: impl Fn(usize) -> f32, mut nearest: impl FnMut(usize, f32) -> f32) {
         let mut owed = vec![0.0; self.order.len()];
         for (at, &column) in self.order.iter().enumerate().rev() {
             let exact = weight(column);
-            let rounded = (exact + owed[at]).round().clamp(-127.0, 127.0);
+            let rounded = nearest(column, exact + owed[at]);
             owed.iter_mut().zip(&self.feedback[at]).for_each(|(owed, share)| *owed += (exact - rounded) * share);
-            store(column, rounded as i8);
         }
     }
 }

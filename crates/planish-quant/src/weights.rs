@@ -149,21 +149,21 @@ fn weight_scale(channel: &Channel, input: Grid, result: Grid) -> f32 {
     (channel.magnitude / 127.0).max(fitting as f32).max(MIN_MULTIPLIER * result.scale / input.scale).max(MIN_SCALE)
 }
 
-/// How a convolution slides over its input. Other layers have no such axes.
-pub fn window_axes(graph: &Graph, node: &Node) -> Result<Vec<WindowAxis>> {
+/// How a convolution slides over an input of these sizes. Other layers have no such axes.
+pub fn window_axes(graph: &Graph, node: &Node, dims: &[usize]) -> Result<Vec<WindowAxis>> {
     let Op::Conv { window, .. } = &node.op else { return Ok(vec![]) };
-    let dims = input_dims(graph, node);
     Ok(window.axes(&dims[1..dims.len() - 1], &weights(graph, node).dims()[1..dims.len() - 1])?)
 }
 
-fn input_dims(graph: &Graph, node: &Node) -> Vec<usize> {
+pub fn input_dims(graph: &Graph, node: &Node) -> Vec<usize> {
     graph.ty(node.inputs[0]).shape.fixed().expect("only static graphs are quantized")
 }
 
 /// What each weight is multiplied by on average, as `[kernel.., input channels]`. Taps at the border often meet
 /// padding, so on small images this is far from the channel's mean.
 fn tap_means(graph: &Graph, node: &Node, mean_input: &[f32]) -> Result<Vec<f64>> {
-    let (dims, axes) = (input_dims(graph, node), window_axes(graph, node)?);
+    let dims = input_dims(graph, node);
+    let axes = window_axes(graph, node, &dims)?;
     let image = axes.iter().map(|axis| axis.input).product::<usize>() * dims[dims.len() - 1];
     let mut means = vec![0.0; image];
     for one in mean_input.chunks(image.max(1)) {

@@ -99,7 +99,7 @@ builtins! {
     Custom = 32, options 0;
     Pad = 34, options 22, versions [1, 2, 3], litert "fqusilb", micro "fqsi";
     UnidirectionalSequenceRnn = 35, options 31;
-    Gather = 36, options 23, versions [1, 2, 4], litert "fqusilb", micro "fq";
+    Gather = 36, options 23, versions [1, 2, 4], litert "fhqusilb", micro "fq";
     BatchToSpaceNd = 37, options 24;
     SpaceToBatchNd = 38, options 25;
     Transpose = 39, options 26, versions [1, 2, 5], litert "fqusilb", micro "fqs";

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use planish_ir::{Graph, Tensor};
-use planish_quant::{CallerError, Destination, Executable};
+use planish_quant::{CallerError, Destination, Executable, Precision};
 
 use crate::samples::Bound;
 use crate::shared_runner::SharedRunner;
-use crate::{Budget, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Samples};
+use crate::{Budget, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples};
 
 /// How [`Model::quantize`] works.
 #[derive(Clone, Debug, Default)]
@@ -39,11 +39,21 @@ impl Model {
         destination: Destination,
     ) -> Result<Self> {
         let recipe = options.recipe.rules(&options.budget)?;
-        let samples = calibration.ok_or_else(|| {
+        let has_integers = recipe.precisions().any(Precision::is_integer);
+        if has_integers && calibration.is_none() {
             let reason = format!("the {} recipe needs samples; give typical inputs with --calibration", options.recipe);
-            ErrorKind::Samples.because(reason)
-        })?;
-        let source = self.fixed()?.optimize()?;
+            return Err(ErrorKind::Samples.because(reason));
+        }
+        if !has_integers && options.io == Io::Quantized {
+            return Err(ErrorKind::Usage
+                .because(format_args!("the {} recipe keeps activations in float; leave --io out", options.recipe)));
+        }
+        if self.runtime == Runtime::Micro
+            && recipe.precisions().any(|each| !each.is_integer() && each != Precision::Float)
+        {
+            self.observer.warning("TFLite Micro has no float kernels for narrow weights, so a .tflite file holds them as f32; use int8 or int16x8");
+        }
+        let source = if has_integers { self.fixed()? } else { self.clone() }.optimize()?;
         let io = match options.io {
             Io::Float => planish_quant::Io::Float,
             Io::Quantized => planish_quant::Io::Quantized,
@@ -56,7 +66,10 @@ impl Model {
         let unobserved = source.unobserved();
         let quantized = planish_quant::quantize(
             source.graph(),
-            &mut Calibration { samples: samples.bind(&source)?, model: &unobserved },
+            &mut Calibration {
+                samples: calibration.map(|samples| samples.bind(&source)).transpose()?,
+                model: &unobserved,
+            },
             &Calibrator(&unobserved),
             &planish_quant::Options { recipe, destination: Some(destination), effort, io, stream: options.stream },
             &mut |progress| self.observer.progress(progress.stage, progress.done, progress.total),
@@ -64,7 +77,7 @@ impl Model {
         let quantized = quantized.map_err(|error| match error {
             planish_quant::Error::Caller(ours) => ours.downcast::<Error>().map_or_else(|e| self.bug(e), |error| *error),
             planish_quant::Error::ResultNotFinite { .. } => {
-                ErrorKind::Samples.in_file(samples.path().unwrap_or(&self.path), error)
+                ErrorKind::Samples.in_file(calibration.and_then(Samples::path).unwrap_or(&self.path), error)
             }
             other => self.fault(other),
         })?;
@@ -82,17 +95,17 @@ impl Model {
 }
 
 struct Calibration<'a> {
-    samples: Bound<'a>,
+    samples: Option<Bound<'a>>,
     model: &'a Model,
 }
 
 impl planish_quant::Samples for Calibration<'_> {
     fn count(&self) -> usize {
-        self.samples.count()
+        self.samples.as_ref().map_or(0, Bound::count)
     }
 
     fn walk(&mut self, visit: &mut dyn FnMut(&[Tensor]) -> Result<(), CallerError>) -> Result<(), CallerError> {
-        self.samples.walk(self.model, "calibrating", visit)
+        self.samples.as_ref().map_or(Ok(()), |samples| samples.walk(self.model, "calibrating", visit))
     }
 }
 

@@ -61,10 +61,7 @@ struct Writer<'g> {
 }
 
 fn has_scaled_layer(graph: &Graph) -> bool {
-    graph
-        .nodes()
-        .iter()
-        .any(|node| node.op.unscaled().is_some() || node.op.bodies().into_iter().any(|body| has_scaled_layer(body)))
+    graph.with_bodies().into_iter().flat_map(Graph::nodes).any(|node| node.op.unscaled().is_some())
 }
 
 fn legalized(graph: &Graph) -> Result<Graph> {

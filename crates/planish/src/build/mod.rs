@@ -18,7 +18,7 @@ use crate::native::Native;
 use crate::run::Machine;
 use crate::staging::Staging;
 use crate::{BenchOptions, Comparison, Samples};
-use crate::{CodeOptions, Engine, ErrorKind, Model, Observer, QuantizeOptions, Result, RunOptions, Runner};
+use crate::{CodeOptions, Engine, ErrorKind, Model, Observer, QuantizeOptions, Recipe, Result, RunOptions, Runner};
 
 /// Enough to show a wrong kernel, and few enough for the reference engine.
 const RANDOM_SAMPLES: usize = 4;
@@ -58,7 +58,8 @@ impl Model {
         let source = Model { observer: warnings.clone(), ..self.fixed()? };
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let name = compile::c_name(options.name.as_deref(), &stem)?;
-        let recipe = options.calibration.as_ref().map(|_| options.quantize.recipe.label().to_owned());
+        let quantizes = options.calibration.is_some() || options.quantize.recipe != Recipe::default();
+        let recipe = quantizes.then(|| options.quantize.recipe.label().to_owned());
         let model_file = format!("{name}.{}.tflite", recipe.as_deref().unwrap_or("optimized"));
         let inputs = self.sources_with(options.calibration.iter().chain(&options.inputs));
         let staging = Staging::new(folder.as_ref(), &inputs)?;
@@ -70,9 +71,9 @@ impl Model {
         let (samples, sample_source) = options.samples_to_compare(&source)?;
         let samples = samples.bind(&source)?;
 
-        let result = match &options.calibration {
-            Some(calibration) => source.quantize(Some(calibration), &options.quantize)?,
-            None => source.optimize()?,
+        let result = match quantizes {
+            true => source.quantize(options.calibration.as_ref(), &options.quantize)?,
+            false => source.optimize()?,
         };
         let written = result.stage(&staging, model_file.as_ref())?;
         let new_image = written.image(&options.code, Format::Shared)?;

@@ -27,7 +27,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Quantize, compile, and measure the result against the source model
-    #[command(mut_arg("recipe", |arg| arg.requires("calibration")), mut_arg("io", |arg| arg.requires("calibration")))]
+    #[command(mut_arg("recipe", |arg| arg.requires_if("int8", "calibration")), mut_arg("io", |arg| arg.requires("calibration")))]
     #[command(mut_arg("effort", |arg| arg.requires("calibration")))]
     Build {
         #[command(flatten)]

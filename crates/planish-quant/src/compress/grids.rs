@@ -1,0 +1,69 @@
+//! The steps and scales that weights are rounded to.
+
+use planish_ir::{ScaledWeights, Tensor, WEIGHT_SCALES, f16};
+
+use crate::Range;
+
+/// How many int4 weights share a scale. It is the least that XNNPACK takes.
+pub const BLOCK: usize = 32;
+
+/// A scale of 4-bit weights is tried at these shares of the one that clips nothing.
+const SHRINKS: [f32; 6] = [1.0, 0.93, 0.86, 0.78, 0.68, 0.55];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Format {
+    least: f32,
+    greatest: f32,
+    in_blocks: bool,
+}
+
+impl Format {
+    pub const INT8: Self = Self { least: -127.0, greatest: 127.0, in_blocks: false };
+
+    /// In blocks if they may be, they come out even, and an f16 can hold their scales.
+    pub fn int4(weights: &Tensor, may_have_blocks: bool) -> Self {
+        let depth = weights.dims()[weights.dims().len() - 1];
+        let fits = || weights.values::<f32>().iter().all(|weight| weight.abs() < f16::MAX.to_f32());
+        let in_blocks = may_have_blocks && depth > BLOCK && depth.is_multiple_of(BLOCK) && fits();
+        Self { least: -8.0, greatest: 7.0, in_blocks }
+    }
+
+    /// The nearest step to a weight that is given in steps.
+    pub fn round(self, steps: f32) -> f32 {
+        // Adding this leaves no bits for a fraction. Unlike `round`, it vectorises on every CPU.
+        const WHOLE: f32 = (3 << 22) as f32;
+        steps.max(self.least).min(self.greatest) + WHOLE - WHOLE
+    }
+
+    /// One for each output, or for each block. `None` if a weight is not finite.
+    pub fn scales(self, weights: &Tensor) -> Option<Vec<f32>> {
+        let run = if self.in_blocks { BLOCK } else { weights.len() / weights.dims()[0] };
+        weights.values().chunks(run).map(|run| self.scale(run)).collect()
+    }
+
+    fn scale(self, weights: &[f32]) -> Option<f32> {
+        let range = Range::of(weights)?;
+        let widest = (range.min / self.least).max(range.max / self.greatest);
+        let error = |scale: f32| {
+            weights.iter().map(|weight| (weight - self.round(weight / scale) * scale).powi(2)).sum::<f32>()
+        };
+        let shrinks = if self == Self::INT8 { &SHRINKS[..1] } else { &SHRINKS };
+        let tried = shrinks.iter().map(|shrink| self.storable(widest * shrink)).map(|scale| (error(scale), scale));
+        tried.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, scale)| scale)
+    }
+
+    /// A file holds a block's scale as a normal f16, and XNNPACK keeps only its first 8 bits.
+    fn storable(self, scale: f32) -> f32 {
+        match self.in_blocks {
+            true => f32::from_bits(scale.max(f16::MIN_POSITIVE.to_f32()).to_bits().next_multiple_of(1 << 16)),
+            false => scale.max(*WEIGHT_SCALES.start()),
+        }
+    }
+
+    pub fn nearest(self, weights: &Tensor) -> Option<ScaledWeights> {
+        let scales = self.scales(weights)?;
+        let runs = weights.values::<f32>().chunks(weights.len() / scales.len()).zip(&scales);
+        let steps = runs.flat_map(|(run, scale)| run.iter().map(move |weight| self.round(weight / scale) as i8));
+        ScaledWeights::new(Tensor::new(weights.dims(), steps.collect()), scales)
+    }
+}

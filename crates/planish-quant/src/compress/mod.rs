@@ -1,0 +1,212 @@
+//! The recipes that make weights smaller and leave activations in float. They need no samples and no fixed sizes.
+
+mod grids;
+mod patches;
+mod tables;
+
+use std::collections::HashMap;
+
+use planish_ir::{
+    Builder, DType, Graph, MIN_NARROW_WEIGHTS, Node, Op, Recurrent, Rewriter, ScaledWeights, Tensor, Value, Window, f16,
+};
+
+use crate::weights::Filters;
+use crate::{Caller, Effort, Error, Precision, Result};
+use grids::Format;
+
+/// A thinner layer gains little from 4-bit weights or an 8-bit input, and is most often among a model's first.
+const MIN_NARROW_DEPTH: usize = 32;
+
+/// Gives the float layers and tables of a graph the narrow weights that the recipe names for them. With samples, the
+/// weights of a layer make up for each other's errors. `None` if there are no such weights.
+pub fn compress(graph: &Graph, caller: &mut Caller) -> Result<Option<Graph>> {
+    let (recipe, destination) = (caller.recipe, caller.destination);
+    let precision = |graph: &Graph, node: &Node| crate::decide::precision(graph, node, recipe, destination);
+    let graph = graph.rewrite_nested(&mut crate::prepare::prepare)?;
+    let mut fitted = HashMap::new();
+    if caller.effort == Effort::Full && caller.samples.count() > 0 {
+        let uses = graph.use_counts();
+        let is_fitted = |&(node, _): &(&Node, Format)| {
+            matches!(node.op, Op::Dense { .. } | Op::Conv { groups: 1, .. }) && uses[node.inputs[1].index()] == 1
+        };
+        let layers =
+            graph.nodes().iter().filter_map(|node| Some((node, format(&graph, node, precision(&graph, node))?)));
+        let layers: Vec<_> = layers.filter(is_fitted).collect();
+        let results = patches::fit(&graph, &layers, caller)?;
+        fitted.extend(layers.iter().map(|(node, _)| identity(&graph, node)).zip(results));
+    }
+    let narrowed = graph.rewrite_nested(&mut |graph| {
+        let mut rewriter = Rewriter::new(graph)?;
+        for node in graph.nodes() {
+            let mut step = Step { graph, node, inputs: rewriter.enter(node), builder: &mut rewriter };
+            let results = step.narrowed(precision(graph, node), &mut fitted)?;
+            node.results.iter().zip(results).for_each(|(&old, new)| rewriter.replace(old, new));
+        }
+        Ok::<_, Error>(rewriter.finish()?)
+    })?;
+    Ok((weight_bytes(&narrowed) < weight_bytes(&graph)).then_some(narrowed))
+}
+
+fn weight_bytes(graph: &Graph) -> usize {
+    let operands = |graph: &Graph| -> usize {
+        graph
+            .nodes()
+            .iter()
+            .flat_map(|node| &node.inputs)
+            .filter_map(|&input| Some(graph.constant(input)?.bytes().len()))
+            .sum()
+    };
+    graph.with_bodies().into_iter().map(operands).sum()
+}
+
+/// Tells one layer's weights from all others, in a graph and in its bodies.
+fn identity(graph: &Graph, layer: &Node) -> Option<*const u8> {
+    Some(graph.constant(layer.inputs[1])?.bytes().as_ptr())
+}
+
+fn is_large(tensor: &&Tensor) -> bool {
+    tensor.dtype() == DType::F32 && tensor.len() >= MIN_NARROW_WEIGHTS
+}
+
+/// How a float layer's weights are to be rounded, if at all.
+fn format(graph: &Graph, node: &Node, precision: Precision) -> Option<Format> {
+    let filters = Filters::of(graph, node).filter(|filters| is_large(&filters.weights))?;
+    let length = filters.weights.len() / filters.outputs;
+    match precision {
+        Precision::WeightInt4 if length >= MIN_NARROW_DEPTH && filters.groups == 1 => {
+            Some(Format::int4(filters.weights, is_dense(node, filters.weights)))
+        }
+        Precision::WeightInt4 | Precision::WeightInt8 | Precision::Dynamic => Some(Format::INT8),
+        _ => None,
+    }
+}
+
+/// Whether a layer works on each pixel by itself.
+fn is_dense(node: &Node, weights: &Tensor) -> bool {
+    let kernel = &weights.dims()[1..weights.dims().len() - 1];
+    match &node.op {
+        Op::Conv { window, groups: 1, .. } => {
+            let same = Window { padding: planish_ir::Padding::Same, ..Window::unit(kernel.len()) };
+            kernel.iter().all(|&taps| taps == 1) && [same, Window::unit(kernel.len())].contains(window)
+        }
+        op => matches!(op, Op::Dense { .. }),
+    }
+}
+
+/// A layer's rounded weights, and what its bias must gain for their error on the mean input.
+type Fitted = (ScaledWeights, Vec<f32>);
+
+/// One node of the old graph, on its way into the new one.
+struct Step<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    inputs: Vec<Value>,
+    builder: &'a mut Builder,
+}
+
+impl Step<'_> {
+    fn narrowed(
+        &mut self,
+        precision: Precision,
+        fitted: &mut HashMap<Option<*const u8>, Fitted>,
+    ) -> Result<Vec<Value>> {
+        let (graph, node) = (self.graph, self.node);
+        let is_integer = matches!(precision, Precision::Dynamic | Precision::WeightInt8 | Precision::WeightInt4);
+        if let Some(rows) = self.table(precision)? {
+            return Ok(vec![rows]);
+        }
+        if let Some(format) = format(graph, node, precision) {
+            let (weights, shifts) = match fitted.remove(&identity(graph, node)) {
+                Some((weights, shifts)) => (weights, Some(shifts)),
+                None => (self.rounded(1, format)?, None),
+            };
+            shifts.into_iter().for_each(|shifts| self.shift_bias(shifts));
+            if let Some(result) = self.scaled_layer(&weights, precision)? {
+                return Ok(vec![result]);
+            }
+            self.inputs[1] = self.dequantized(weights)?;
+        } else if is_integer && matches!(node.op, Op::Recurrent(_)) {
+            for input in [Recurrent::W, Recurrent::R] {
+                if self.large(input).is_some() {
+                    self.inputs[input] = self.dequantized(self.rounded(input, Format::INT8)?)?;
+                }
+            }
+        } else if precision == Precision::Float16 {
+            for input in 0..self.inputs.len() {
+                let Some(halves) = self.large(input).and_then(halved).filter(|_| takes_any_value(node)) else {
+                    continue;
+                };
+                let stored = self.builder.add_constant(halves);
+                self.inputs[input] = self.builder.push(Op::Cast { dtype: DType::F32 }, &[stored])?;
+            }
+        }
+        let elem = graph.declared_elem(node);
+        Ok(self.builder.push_node(node.op.clone(), &self.inputs, elem.as_ref())?.results.clone())
+    }
+
+    fn large(&self, input: usize) -> Option<&Tensor> {
+        self.graph.constant(self.node.inputs[input]).filter(is_large)
+    }
+
+    fn rounded(&self, input: usize, format: Format) -> Result<ScaledWeights> {
+        let weights = self.large(input).expect("only large constants are rounded");
+        format.nearest(weights).ok_or_else(|| unfit(self.node))
+    }
+
+    /// A bias that is computed stays as it is.
+    fn shift_bias(&mut self, mut shifts: Vec<f32>) {
+        if let Some(&bias) = self.node.inputs.get(2) {
+            let Some(bias) = self.graph.constant(bias) else { return };
+            shifts.iter_mut().zip(bias.values::<f32>()).for_each(|(shift, bias)| *shift += bias);
+        }
+        self.inputs.truncate(2);
+        self.inputs.push(self.builder.add_constant(Tensor::vector(shifts)));
+    }
+
+    /// Layers that quantize their input, and layers on blocks, are ops of their own.
+    fn scaled_layer(&mut self, weights: &ScaledWeights, precision: Precision) -> Result<Option<Value>> {
+        let (mut layer, mut weights) = (self.node.op.clone(), weights.clone());
+        let dims = weights.steps.dims();
+        let (outputs, depth) = (dims[0], dims[dims.len() - 1]);
+        let dynamic = precision == Precision::Dynamic && depth >= MIN_NARROW_DEPTH;
+        // A dense layer finds a range for each pixel, and a convolution only one for the image.
+        if weights.blocks() > 1 || (dynamic && is_dense(self.node, &weights.steps)) {
+            (layer, weights.steps) = (Op::Dense { input_zero_point: 0 }, weights.steps.reshaped([outputs, depth])?);
+        } else if !dynamic {
+            return Ok(None);
+        }
+        Ok(self.builder.push_scaled(&layer, dynamic, self.inputs[0], weights, self.inputs.get(2).copied()))
+    }
+
+    fn dequantized(&mut self, weights: ScaledWeights) -> Result<Value> {
+        let quant = weights.quant().expect("a scaled layer takes all weights in blocks");
+        let stored = self.builder.add_quantized_constant(weights.steps, quant)?;
+        Ok(self.builder.push(Op::Dequantize, &[stored])?)
+    }
+}
+
+fn unfit(node: &Node) -> Error {
+    Error::ConstantNotFinite { node: node.name.to_string() }
+}
+
+/// Whether the op's inputs may stop being constants, and a small change in one makes a small change in its result.
+fn takes_any_value(node: &Node) -> bool {
+    use planish_ir::BinaryOp::{Add, Mul, Prelu, Sub};
+    node.op.info().quant == planish_ir::QuantRule::Weighted
+        || matches!(
+            node.op,
+            Op::MatMul { .. } | Op::Recurrent(_) | Op::Concat { .. } | Op::Binary(Add | Sub | Mul | Prelu)
+        )
+}
+
+/// The nearest halves, unless the tensor is too large or too small for them.
+fn halved(reals: &Tensor) -> Option<Tensor> {
+    let halves: Vec<f16> = reals.values().iter().map(|&real| f16::from_f32(real)).collect();
+    let (mut signal, mut noise) = (0.0, 0.0);
+    for (&real, half) in reals.values::<f32>().iter().zip(&halves) {
+        signal += f64::from(real).powi(2);
+        noise += (f64::from(real) - half.to_f64()).powi(2);
+    }
+    // Normal halves have 11 bits.
+    (noise <= signal / 4f64.powi(10)).then(|| Tensor::new(reals.dims(), halves))
+}
