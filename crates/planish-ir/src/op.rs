@@ -150,7 +150,7 @@ pub enum Op {
     /// The f32 [`Op::Dense`] of `x`, constant i8 `w`, `bias` and constant `scales [O, blocks]`. A real weight is its
     /// integer times the scale of its block, one of the equal runs that `K` is cut into.
     ///
-    /// With `dynamic` there is one block, and each row of `x` is first rounded as by [`Op::DynamicQuantize`].
+    /// With `dynamic`, each row of `x` is first rounded as by [`Op::DynamicQuantize`].
     ScaledDense {
         dynamic: bool,
     },

@@ -129,7 +129,7 @@ pub(crate) fn rule(op: &Op, inputs: &[Operand]) -> Result<Vec<Type>> {
     ensure!(is_in_range, "a scale is not in {WEIGHT_SCALES:?}");
     let (real, layer) = (Type::new(DType::F32, steps.shape.clone()), op.unscaled().expect("the op is a scaled layer"));
     let result = (layer.info().infer)(&layer, &[x, &real, bias].map(Operand::of))?;
-    let may_have_blocks = *op == Op::ScaledDense { dynamic: false };
+    let may_have_blocks = matches!(op, Op::ScaledDense { .. });
     let fits = match (&*scales.shape, &*steps.shape) {
         ([rows, Dim::Fixed(blocks)], [outputs, .., Dim::Fixed(depth)]) => {
             rows == outputs && (*blocks == 1 || (may_have_blocks && depth.is_multiple_of(*blocks)))
@@ -143,9 +143,11 @@ pub(crate) fn rule(op: &Op, inputs: &[Operand]) -> Result<Vec<Type>> {
 pub(crate) fn expansion<'s>(op: &Op, inputs: &[Expr<'s>]) -> Result<Vec<Expr<'s>>> {
     attributes!((&[mut x, steps, bias, scales], Some(mut layer)) = (inputs, op.unscaled()));
     let (sizes, outputs, blocks) = (steps.sizes()?, scales.size(0)?, scales.size(1)?);
-    let by_block = steps.reshape([outputs, blocks, sizes[1..].iter().product::<usize>() / blocks]).cast(DType::F32);
+    let by_block = || steps.reshape([outputs, blocks, sizes[1..].iter().product::<usize>() / blocks]).cast(DType::F32);
     if !op.is_dynamic() {
-        return Ok(vec![x.apply(layer, &[(by_block * scales.reshape([outputs, blocks, 1])).reshape(sizes), bias])]);
+        return Ok(vec![
+            x.apply(layer, &[(by_block() * scales.reshape([outputs, blocks, 1])).reshape(&sizes[..]), bias]),
+        ]);
     }
     let mut batch_dims = x.shape().rank() - 1;
     // The zero point is not known yet, so the zeros are added before they are quantized.
@@ -156,7 +158,11 @@ pub(crate) fn expansion<'s>(op: &Op, inputs: &[Expr<'s>]) -> Result<Vec<Expr<'s>
     let quantize = Op::DynamicQuantize { batch_dims, symmetric: false, dtype: DType::I8 };
     let parts = x.build(|builder| Ok(builder.push_node(quantize, &Expr::values(&[x]), None)?.results.clone()))?;
     attributes!([stored, scale, zero_point] = parts[..]);
-    let totals = by_block.reduce(ReduceOp::Sum, [2]).reshape([outputs]);
+    if blocks > 1 {
+        let rounded = (stored.cast(DType::F32) - zero_point.cast(DType::F32)) * scale;
+        return Ok(vec![rounded.apply(Op::ScaledDense { dynamic: false }, &inputs[1..])]);
+    }
+    let totals = by_block().reduce(ReduceOp::Sum, [2]).reshape([outputs]);
     let sums = stored.apply(layer, &[steps]).cast(DType::F32) - zero_point.cast(DType::F32) * totals;
     Ok(vec![sums * scale * scales.reshape([outputs]) + bias])
 }

@@ -82,8 +82,9 @@ pub fn builtin(graph: &Graph, node: &Node) -> Option<Builtin> {
         }
         Op::Dense { .. } if is_real(x) => FullyConnected,
         Op::ScaledConv { window, dynamic: true } if x.rank() == 4 && is_named(window, &kernel(graph, node)) => Conv2d,
-        Op::ScaledDense { dynamic } if *dynamic || block_scales(&graph.scaled_weights(node)?).is_some() => {
-            FullyConnected
+        Op::ScaledDense { dynamic: true } => {
+            let weights = graph.scaled_weights(node)?;
+            (weights.blocks() == 1 || block_scales(&weights).is_some()).then_some(FullyConnected)?
         }
         Op::MatMul { .. } if is_real(x) => BatchMatmul,
         Op::MaxPool { kernel, window } if is_plain_pool(window, kernel) => MaxPool2d,

@@ -62,7 +62,12 @@ impl Model {
             let runner = |native| Runner::new(self, Machine::Native(native));
             let (mut meant, mut written) =
                 (runner(Native::map(&image)?), runner(Native::load(&staged, &name, &image)?));
-            self.check_same(&mut meant, &mut written, &Samples::random(self, 1)?.bind(self)?)?;
+            self.check_same(
+                &mut meant,
+                &mut written,
+                &Samples::random(self, 1)?.bind(self)?,
+                crate::fidelity::is_same,
+            )?;
         }
         Ok(Saved { files: staging.commit()?, footprint: None })
     }

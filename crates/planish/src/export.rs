@@ -3,10 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use planish_ir::{Node, Op};
 use serde::{Serialize, Serializer};
 
 use crate::staging::{Staging, format_of};
-use crate::{Footprint, LoadOptions, Model, Result, Samples, model};
+use crate::{Footprint, LoadOptions, Model, Result, Samples, fidelity, model};
 
 /// What an operation wrote. It prints as a line for each file.
 #[derive(Clone, Debug, Serialize)]
@@ -53,7 +54,8 @@ impl Model {
     pub(crate) fn stage(&self, staging: &Staging, name: &Path) -> Result<Self> {
         let mut meant = self.clone();
         let formats = [("tflite", Format::Tflite), ("onnx", Format::Onnx), ("pir", Format::Text)];
-        let contents = match format_of(name, &formats)? {
+        let format = format_of(name, &formats)?;
+        let contents = match format {
             Format::Tflite => meant.write_tflite()?,
             Format::Onnx => planish_onnx::write(&self.module).map_err(|error| self.fault(error))?,
             Format::Text => {
@@ -69,11 +71,11 @@ impl Model {
         let read_back = model::read(&staging.write(name, contents)?, &options);
         let (module, file_bytes, ..) = read_back.map_err(|error| self.bug(format_args!("cannot read back {error}")))?;
         let written = Self { file_bytes, ..self.with_module(module) };
-        meant.check_copy(&written)?;
+        meant.check_copy(&written, format)?;
         Ok(written)
     }
 
-    fn check_copy(&self, copy: &Self) -> Result<()> {
+    fn check_copy(&self, copy: &Self, format: Format) -> Result<()> {
         let names = |model: &Self| {
             [model.inputs(), model.outputs()]
                 .map(|side| side.iter().map(|port| port.name().to_owned()).collect::<Vec<_>>())
@@ -87,6 +89,20 @@ impl Model {
         let noise = Samples::random(self, 1)?;
         let noise = noise.bind(self)?;
         let runner = |model: &Self| model.with_sizes(&noise.input_sizes())?.one_shot_runner();
-        self.check_same(&mut runner(self)?, &mut runner(copy)?, &noise)
+        // ONNX spells composites out, in another order of float operations.
+        let graph = self.graph();
+        let rounds_floats = |node: &Node| {
+            node.op.is_dynamic()
+                || (node.op == Op::Quantize
+                    && graph.producer(node.inputs[0]).is_some()
+                    && !graph.ty(node.inputs[0]).is_quantized())
+        };
+        let drifts = matches!(format, Format::Onnx) && graph.nodes().iter().any(rounds_floats);
+        self.check_same(
+            &mut runner(self)?,
+            &mut runner(copy)?,
+            &noise,
+            if drifts { fidelity::is_alike } else { fidelity::is_same },
+        )
     }
 }

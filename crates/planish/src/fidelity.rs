@@ -86,6 +86,15 @@ pub(crate) fn is_same(expected: &Tensor, actual: &Tensor) -> bool {
     expected.ty() == actual.ty() && wanted.iter().zip(&got).all(is_near)
 }
 
+/// As [`is_same`], for a model that rounds computed floats to steps: there a last bit can move a whole step, and that
+/// step moves others. Such runs differ as much as each does from the float model.
+pub(crate) fn is_alike(expected: &Tensor, actual: &Tensor) -> bool {
+    let (wanted, got) = (expected.to_f64(), actual.to_f64());
+    let noise: f64 = wanted.iter().zip(&got).map(|(a, b)| (a - b).powi(2)).sum();
+    is_same(expected, actual)
+        || (expected.ty() == actual.ty() && decibels(wanted.iter().map(|a| a * a).sum(), noise) >= 10.0)
+}
+
 /// The position of the first largest element.
 pub(crate) fn top(row: &[f64]) -> usize {
     (0..row.len()).fold(0, |best, index| if row[index] > row[best] { index } else { best })

@@ -10,7 +10,7 @@ use planish_ir::Module;
 use crate::native::Native;
 use crate::samples::{self, Bound};
 use crate::staging::{Staging, cannot_write, format_of};
-use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Tensor, fidelity};
+use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Tensor};
 
 /// How a model is run.
 #[derive(Clone, Debug, Default)]
@@ -93,10 +93,16 @@ impl Model {
     }
 
     /// Fails unless what was read back from disk computes what was meant to be written.
-    pub(crate) fn check_same(&self, meant: &mut Runner, written: &mut Runner, samples: &Bound) -> Result<()> {
+    pub(crate) fn check_same(
+        &self,
+        meant: &mut Runner,
+        written: &mut Runner,
+        samples: &Bound,
+        is_same: fn(&planish_ir::Tensor, &planish_ir::Tensor) -> bool,
+    ) -> Result<()> {
         samples.walk(self, "checking", |sample| {
             let pairs = meant.run_stored(sample)?.into_iter().zip(written.run_stored(sample)?);
-            match pairs.zip(self.outputs()).find(|((want, got), _)| !fidelity::is_same(want, got)) {
+            match pairs.zip(self.outputs()).find(|((want, got), _)| !is_same(want, got)) {
                 Some((_, port)) => Err(self.bug(format_args!("what was written gives a wrong {:?}", port.name()))),
                 None => Ok(()),
             }

@@ -37,7 +37,7 @@ impl Model {
         };
         let export = planish_tflite::write_with(&self.module, &self.extras, runtime).map_err(|e| self.fault(e))?;
         let graph = self.graph();
-        if graph.nodes().iter().any(|node| graph.ty(node.result()).is_quantized() || node.op.is_dynamic()) {
+        if graph.nodes().iter().any(|node| graph.ty(node.result()).is_quantized() || node.op.unscaled().is_some()) {
             self.module = export.module;
         }
         Ok(export.file)

@@ -5,6 +5,7 @@ mod effort;
 mod layers;
 mod ops;
 mod scales;
+mod weights;
 
 use planish_ir::{Builder, DType, Graph, Node, Op, Rounding, Tensor, Type, Value};
 use planish_opt::Driver;

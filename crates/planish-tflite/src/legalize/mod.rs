@@ -212,6 +212,10 @@ impl<'a> Step<'a> {
                 Weights { data: weights.steps, quant: Some(quant), widening: Some(Op::Dequantize) }
                     .add_to(self.builder)?
             }
+            // LiteRT's one kernel for blocks quantizes its input.
+            None if !self.node.op.is_dynamic() && form::block_scales(&weights).is_some() => {
+                return self.push(Op::ScaledDense { dynamic: true }, &self.inputs.clone()).map(Some);
+            }
             _ => return Ok(None),
         };
         self.push(layer, &[self.inputs[0], real, self.inputs[2]]).map(Some)

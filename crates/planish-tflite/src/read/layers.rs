@@ -86,11 +86,11 @@ impl Reader<'_> {
         }
         let scaled = self
             .hybrid_weights(operator, x)?
-            .and_then(|stored| self.builder.push_scaled(&op, stored.blocks() == 1, x, stored, inputs.get(2).copied()));
+            .and_then(|stored| self.builder.push_scaled(&op, true, x, stored, inputs.get(2).copied()));
         scaled.map_or_else(|| self.push(operator, op, &inputs), Ok)
     }
 
-    /// The integer weights of a float layer that runtimes multiply as they are.
+    /// The integer weights of a float layer that runtimes multiply as they are, after quantizing its input.
     fn hybrid_weights(&mut self, operator: &Operator, x: Value) -> Result<Option<ScaledWeights>> {
         if !matches!(operator.op, Builtin::Conv2d | Builtin::FullyConnected) || self.builder.ty(x).is_quantized() {
             return Ok(None);

@@ -253,3 +253,19 @@ func @channel_scales(%x: f32[1,3,3,2]) {
   %out = conv %x, %w {groups=2}
   return %out
 }
+
+func @scaled_conv_1d(%x: f32[2,9,2]) {
+  %w = const i8[2,3,2] [1,2,3,-1,5,2,-7,100,3,4,0,-128]
+  %b = const f32[2] [1,-2]
+  %s = const f32[2,1] [0.5,0.25]
+  %out = scaled_conv %x, %w, %b, %s {strides=[2], dilations=[1], padding=[[2,0]]}
+  return %out
+}
+
+func @small_blocks(%x: f32[3,4]) {
+  %w = const i8[2,4] [1,2,3,-1,5,2,-7,100]
+  %b = const f32[2] [1,-2]
+  %s = const f32[2,2] [0.5,0.25,2,0.125]
+  %out = scaled_dense %x, %w, %b, %s
+  return %out
+}

@@ -13,3 +13,4 @@ mod sandbox;
 mod targets;
 mod threads;
 mod tuning;
+mod weight_recipes;

@@ -1,0 +1,74 @@
+//! The recipes that need no samples, through every kind of file.
+
+use planish_ir::{Builder, DType, Dim, Op, Padding, Tensor, Type, Window, text};
+
+use crate::sandbox::{Sandbox, largest_difference};
+
+const WEIGHTS: usize = 50 * 64 + 64 * 3 * 64 + 100 * 64;
+
+/// `text.pir` looks up rows of a table for an open batch, and has a convolution and a dense layer.
+fn sandbox() -> Sandbox {
+    let mut builder = Builder::new("main");
+    let mut weights = |dims: &[usize]| {
+        let wave = (0..dims.iter().product()).map(|at| (at as f32 * 12.9898).sin() / dims.len() as f32 / 4.0);
+        builder.add_constant(Tensor::new(dims, wave.collect()))
+    };
+    let (table, filter, matrix) = (weights(&[50, 64]), weights(&[64, 3, 64]), weights(&[100, 64]));
+    let ids = builder.input("ids", Type::new(DType::I32, vec![Dim::symbol("batch"), 4.into()])).unwrap();
+    let window = Window { padding: Padding::Explicit(vec![(2, 0)]), ..Window::unit(1) };
+    let y = builder.push(Op::Gather { axis: 0, batch_dims: 0 }, &[table, ids]).unwrap();
+    let y = builder.push(Op::Conv { window, groups: 1, input_zero_point: 0 }, &[y, filter]).unwrap();
+    let y = builder.push(Op::Dense { input_zero_point: 0 }, &[y, matrix]).unwrap();
+    builder.output("y", y);
+    let (sandbox, (text, constants)) = (Sandbox::new(), text::print_with_side_file(&builder.finish().unwrap().into()));
+    sandbox.write("text.pir", text);
+    sandbox.write("text.pir.bin", constants);
+    sandbox.samples("ids.npz", &[("ids", &[1, 4], &[0.0, 49.0, 7.0, 7.0, 3.0, 20.0, 31.0, 1.0])]);
+    sandbox
+}
+
+#[test]
+fn files_and_libraries_shrink_and_stay_near() {
+    let sandbox = sandbox();
+    let float = sandbox.run("text.pir --inputs ids.npz");
+    let peak = float.to_f64().into_iter().fold(0.0, f64::max);
+    for (recipe, bits, share) in
+        [("float16", 16, 0.002), ("weight-int8", 8, 0.03), ("dynamic", 8, 0.05), ("weight-int4", 4, 0.5)]
+    {
+        for file in ["narrow.tflite", "narrow.onnx"] {
+            sandbox.ok(&format!("quantize text.pir --recipe {recipe} -o {file}"));
+            assert!(sandbox.read(file).len() < WEIGHTS * bits / 8 + 10_000, "{recipe} {file}");
+            let error = largest_difference(&float, &sandbox.run(&format!("{file} --inputs ids.npz")));
+            assert!(error > 0.0 && error < share * peak, "{recipe} {file}: {error} of {peak}");
+        }
+        // AVX2 multiplies 8-bit inputs by weights of 16 bits.
+        sandbox.ok("compile narrow.tflite --target aarch64-linux --cpu neon-dot -o narrow.o");
+        assert!(sandbox.read("narrow.o").len() < WEIGHTS * bits / 8 + 20_000, "{recipe}");
+    }
+}
+
+#[test]
+fn open_sizes_stay_open() {
+    let sandbox = sandbox();
+    sandbox.ok("quantize text.pir --recipe weight-int4 --calibration ids.npz -o narrow.pir");
+    assert!(sandbox.text("narrow.pir").contains("i32[batch,4]"));
+}
+
+#[test]
+fn build_needs_no_samples_for_them() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("build digits.tflite --recipe weight-int8 --inputs few.npz");
+    assert!(
+        report["after"]["model_bytes"].as_f64() < report["before"]["model_bytes"].as_f64().map(|bytes| bytes / 2.0)
+    );
+    sandbox.refuses(2, "quantize digits.tflite --recipe dynamic --io quantized -o no.tflite", &["dynamic", "--io"]);
+}
+
+#[test]
+fn tflite_micro_gets_floats_and_a_warning() {
+    let sandbox = Sandbox::new();
+    let (_, log) = sandbox.expect(0, "planish quantize digits.tflite --recipe dynamic --runtime micro -o micro.tflite");
+    assert!(log.contains("as f32"), "{log}");
+    sandbox.ok("convert micro.tflite -o micro.pir");
+    assert!(!sandbox.text("micro.pir").contains("i8"));
+}
