@@ -16,7 +16,8 @@ fn compress(graph: &Graph, precision: Precision) -> Graph {
 
 fn constant_bytes(graph: &Graph) -> usize {
     let operands = graph.nodes().iter().flat_map(|node| &node.inputs);
-    operands.filter_map(|&input| Some(graph.constant(input)?.bytes().len())).sum()
+    let in_a_file = |tensor: &Tensor| tensor.bytes().len() / if tensor.fits_nibbles() { 2 } else { 1 };
+    operands.filter_map(|&input| graph.constant(input)).map(in_a_file).sum()
 }
 
 /// How near the first output is to the float graph's.

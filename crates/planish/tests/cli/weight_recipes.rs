@@ -50,7 +50,7 @@ fn files_and_libraries_shrink_and_stay_near() {
 #[test]
 fn open_sizes_stay_open() {
     let sandbox = sandbox();
-    sandbox.ok("quantize text.pir --recipe weight-int4 --calibration ids.npz -o narrow.pir");
+    sandbox.ok("quantize text.pir --recipe weight-int4 -o narrow.pir");
     assert!(sandbox.text("narrow.pir").contains("i32[batch,4]"));
 }
 
