@@ -1,10 +1,11 @@
-# `make` runs the digit classifier on an emulated Cortex-M4.
+# `make` runs a digit classifier on an emulated Cortex-M4; MODEL=FILE SAMPLES=FILE names your own.
 # `make measure MODEL=FILE` prints a model's RAM, flash, code size, instructions and stack.
 PLANISH ?= planish
 OUT ?= ../../target/examples/cortex-m4
 CPU ?= cortex-m4
 OPTIMIZE ?= -O2
-DEMO := ../../crates/planish/demo
+MODEL ?= ../../crates/planish/demo/digits.tflite
+SAMPLES ?= ../../crates/planish/demo/digits.npz
 
 ARM_CC := arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 \
 	-std=c11 $(OPTIMIZE) -Wall -Wextra -Werror -I$(OUT)
@@ -14,7 +15,7 @@ QEMU := qemu-system-arm -M mps2-an386 -display none -icount shift=0 \
 
 run:
 	mkdir -p $(OUT)
-	$(PLANISH) quantize $(DEMO)/digits.tflite --calibration $(DEMO)/digits.npz --io quantized -o $(OUT)/digits.tflite
+	$(PLANISH) quantize $(MODEL) --calibration $(SAMPLES) --io quantized -o $(OUT)/digits.tflite
 	$(PLANISH) compile $(OUT)/digits.tflite --target c --cpu $(CPU) --max-ram 4K -o $(OUT)/digits.c
 	$(ARM_CC) $(LINK) classify.c $(OUT)/digits.c -o $(OUT)/classify.elf
 	$(QEMU) $(OUT)/classify.elf </dev/null
