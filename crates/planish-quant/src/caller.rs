@@ -2,13 +2,13 @@
 
 use planish_ir::{Graph, Tensor};
 
-use crate::{Destination, Effort, Recipe};
+use crate::{Destination, Effort, Recipe, Saved};
 
 /// An error of the caller's engine or samples, passed through as it is.
 pub type CallerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A compiled graph: takes a tensor for each input and gives one for each output. Threads call it at once.
-pub type Executable = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>, CallerError> + Sync>;
+pub type Executable = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>, CallerError> + Send + Sync>;
 
 pub trait Engine {
     /// The graph is static. It may have many outputs, and some may be the same value.
@@ -20,6 +20,11 @@ pub trait Samples {
 
     /// Shows each sample, a tensor for each input, and stops at the first error. Every walk gives the same samples.
     fn walk(&mut self, visit: &mut dyn FnMut(&[Tensor]) -> Result<(), CallerError>) -> Result<(), CallerError>;
+
+    /// Statistics that stand for the samples wherever they can. With them, there need be no samples.
+    fn saved(&self) -> Option<&Saved> {
+        None
+    }
 }
 
 impl Samples for Vec<Vec<Tensor>> {

@@ -3,6 +3,7 @@
 use planish_ir::Type;
 
 use crate::Range;
+use crate::statistics::ExactSum;
 
 const BINS: usize = 128;
 
@@ -18,50 +19,62 @@ pub fn count(ty: &Type) -> usize {
 pub struct Channel {
     /// It includes 0.
     pub range: Range,
-    sum: f64,
-    squares: f64,
-    total: u64,
+    pub sum: ExactSum,
+    pub squares: ExactSum,
+    /// What the values have been multiplied by since they were summed.
+    pub factor: f64,
+    pub total: u64,
     /// How many values were neither 0 nor saturated, and so would be rounded.
-    live: u64,
+    pub live: u64,
     /// The bins span `-limit..limit`. It doubles whenever a value is beyond it, so no range need be known at first.
-    limit: f32,
-    bins: [u32; BINS],
+    /// Doubling does not round, so a value ends in the same bin whether it came before or after.
+    pub limit: f32,
+    pub bins: [u32; BINS],
 }
 
 impl Channel {
-    pub const EMPTY: Self =
-        Self { range: Range::ZERO, sum: 0.0, squares: 0.0, total: 0, live: 0, limit: 1e-12, bins: [0; BINS] };
+    pub const EMPTY: Self = Self {
+        range: Range::ZERO,
+        sum: ExactSum::ZERO,
+        squares: ExactSum::ZERO,
+        factor: 1.0,
+        total: 0,
+        live: 0,
+        limit: 1e-12,
+        bins: [0; BINS],
+    };
 
-    fn cover(&mut self, magnitude: f32) {
-        while self.limit < magnitude {
-            let finer = std::mem::replace(&mut self.bins, [0; BINS]);
-            for (merged, pair) in self.bins[BINS / 4..].iter_mut().zip(finer.chunks(2)) {
-                *merged = pair[0].saturating_add(pair[1]);
-            }
-            self.limit *= 2.0;
-        }
+    fn bins_per_unit(&self) -> f32 {
+        (BINS / 2) as f32 / self.limit
     }
 
-    /// Both halves of the samples together.
-    pub fn merged(mut self, mut other: Self) -> Self {
-        self.cover(other.limit);
-        other.cover(self.limit);
-        self.bins.iter_mut().zip(other.bins).for_each(|(bin, more)| *bin = bin.saturating_add(more));
-        Self {
-            range: self.range.union(other.range),
-            sum: self.sum + other.sum,
-            squares: self.squares + other.squares,
-            total: self.total + other.total,
-            live: self.live + other.live,
-            ..self
+    fn double(&mut self) {
+        let finer = std::mem::replace(&mut self.bins, [0; BINS]);
+        for (merged, pair) in self.bins[BINS / 4..].iter_mut().zip(finer.chunks(2)) {
+            *merged = pair[0].saturating_add(pair[1]);
         }
+        self.limit *= 2.0;
+    }
+
+    /// The same channel on the samples of both.
+    pub fn merged(mut self, mut other: Self) -> Self {
+        if self.limit < other.limit {
+            std::mem::swap(&mut self, &mut other);
+        }
+        while other.limit < self.limit {
+            other.double();
+        }
+        self.bins.iter_mut().zip(other.bins).for_each(|(bin, more)| *bin = bin.saturating_add(more));
+        self.sum.merge(&other.sum);
+        self.squares.merge(&other.squares);
+        let (total, live) = (self.total.saturating_add(other.total), self.live.saturating_add(other.live));
+        Self { range: self.range.union(other.range), total, live, ..self }
     }
 
     /// As if every value had been multiplied by a positive factor.
     pub fn scale(&mut self, factor: f32) {
         self.range = Range { min: self.range.min * factor, max: self.range.max * factor };
-        self.sum *= f64::from(factor);
-        self.squares *= f64::from(factor).powi(2);
+        self.factor *= f64::from(factor);
         self.limit *= factor;
     }
 
@@ -74,11 +87,11 @@ impl Channel {
     }
 
     pub fn mean_square(&self) -> f64 {
-        self.share(self.squares)
+        self.share(self.squares.value()) * self.factor.powi(2)
     }
 
     pub fn variance(&self) -> f64 {
-        (self.mean_square() - self.share(self.sum).powi(2)).max(0.0)
+        (self.mean_square() - (self.share(self.sum.value()) * self.factor).powi(2)).max(0.0)
     }
 
     /// The outer edge of each bin that is not empty, so that clipping never looks cheaper than it is, and its share of the values.
@@ -108,16 +121,19 @@ pub fn add(channels: &mut [Channel], elements: &[f32], bounds: Range) {
     let mut bins_per_unit = Vec::with_capacity(count);
     for (at, channel) in channels.iter_mut().enumerate() {
         channel.range = channel.range.union(Range { min: min[at], max: max[at] });
-        channel.sum += f64::from(sum[at]);
-        channel.squares += f64::from(squares[at]);
+        channel.sum.add(sum[at]);
+        channel.squares.add(squares[at]);
         channel.total += (elements.len() / count) as u64;
         channel.live += u64::from(live[at]);
-        channel.cover(channel.range.magnitude());
-        bins_per_unit.push((BINS / 2) as f32 / channel.limit);
+        while channel.range.magnitude() * channel.bins_per_unit() >= (BINS / 2) as f32 {
+            channel.double();
+        }
+        bins_per_unit.push(channel.bins_per_unit());
     }
     for row in elements.chunks_exact(count) {
         for ((channel, bins_per_unit), &x) in channels.iter_mut().zip(&bins_per_unit).zip(row) {
-            let bin = &mut channel.bins[((x * bins_per_unit + (BINS / 2) as f32) as i32 as usize).min(BINS - 1)];
+            let from_middle = ((x * bins_per_unit) as i32).wrapping_sub(i32::from(x < 0.0));
+            let bin = &mut channel.bins[from_middle.wrapping_add(BINS as i32 / 2) as usize % BINS];
             *bin = bin.saturating_add(1);
         }
     }

@@ -23,6 +23,8 @@ pub enum Error {
     #[error("node `{node}` has a constant with NaN or infinity, which integers cannot hold")]
     ConstantNotFinite { node: String },
     #[error(transparent)]
+    Saved(#[from] crate::SavedError),
+    #[error(transparent)]
     Graph(#[from] planish_ir::Error),
     #[error(transparent)]
     Folding(#[from] planish_interp::Error),
@@ -37,7 +39,7 @@ impl Error {
     }
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Something that cost accuracy or speed, at a node under its name in the source model.
 #[derive(Clone, Debug, PartialEq)]

@@ -34,6 +34,7 @@ pub use caller::{CallerError, Engine, Executable, Progress, Samples};
 pub use diagnostics::{Error, Warning};
 pub use range::Range;
 pub use recipe::{Budget, Destination, Precision, Recipe, RecipeError};
+pub use statistics::{Calibrator, Saved, SavedError};
 
 use caller::Caller;
 use decide::Decision;
@@ -127,12 +128,12 @@ fn quantize_straight(graph: &Graph, caller: &mut Caller, io: Io) -> Result<Quant
     let mut fitted = None;
     if caller.effort == Effort::Full {
         (graph, decisions) = borders::insert(&graph, &decisions)?;
-        fitted = replay::capacity(&graph, &decisions);
+        fitted = replay::capacity(&graph, &decisions).filter(|_| caller.samples.count() > 0);
     }
     let mut statistics = Statistics::collect(&graph, &decisions, fitted, caller, "calibrating")?;
     if let Some(shallower) = masks::fit_to_scores(&graph, &statistics)? {
+        statistics = statistics.with_raised_masks(&graph, &shallower);
         graph = shallower;
-        statistics = Statistics::collect(&graph, &decisions, fitted, caller, "calibrating attention masks")?;
     }
     warnings.extend(statistics.dead_nodes(&graph));
     let ranges = graph.inputs().iter().filter_map(|port| Some((port.name.clone(), statistics.range(port.value)?)));

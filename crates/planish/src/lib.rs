@@ -27,6 +27,7 @@
 mod bench;
 mod build;
 mod c_source;
+mod calibrate;
 mod checked;
 mod compare;
 mod compile;
@@ -56,6 +57,7 @@ mod tuning;
 pub use bench::{BenchOptions, Benchmark, Profile, Step};
 pub use build::{BuildOptions, Figures, Report, SampleSource};
 pub use c_source::Footprint;
+pub use calibrate::Statistics;
 pub use checked::Quantized;
 pub use compare::{Accuracy, CompareOptions, Comparison, Layer};
 pub use compile::CompileOptions;

@@ -23,6 +23,8 @@ pub struct QuantizeOptions {
     pub io: Io,
     /// For a model with state: the samples are a sequence, and each meets the state that the one before has left.
     pub stream: bool,
+    /// They give the ranges, in place of the calibration samples. Those, if there are any, still fit each layer.
+    pub statistics: Option<crate::Statistics>,
 }
 
 impl Model {
@@ -40,7 +42,7 @@ impl Model {
     ) -> Result<Self> {
         let recipe = options.recipe.rules(&options.budget)?;
         let has_integers = recipe.precisions().any(Precision::is_integer);
-        if has_integers && calibration.is_none() {
+        if has_integers && calibration.is_none() && options.statistics.is_none() {
             let reason = format!("the {} recipe needs samples; give typical inputs with --calibration", options.recipe);
             return Err(ErrorKind::Samples.because(reason));
         }
@@ -68,19 +70,14 @@ impl Model {
             source.graph(),
             &mut Calibration {
                 samples: calibration.map(|samples| samples.bind(&source)).transpose()?,
+                saved: options.statistics.as_ref().map(|saved| saved.check(&source, &recipe)).transpose()?,
                 model: &unobserved,
             },
             &Calibrator(&unobserved),
             &planish_quant::Options { recipe, destination: Some(destination), effort, io, stream: options.stream },
             &mut |progress| self.observer.progress(progress.stage, progress.done, progress.total),
         );
-        let quantized = quantized.map_err(|error| match error {
-            planish_quant::Error::Caller(ours) => ours.downcast::<Error>().map_or_else(|e| self.bug(e), |error| *error),
-            planish_quant::Error::ResultNotFinite { .. } => {
-                ErrorKind::Samples.in_file(calibration.and_then(Samples::path).unwrap_or(&self.path), error)
-            }
-            other => self.fault(other),
-        })?;
+        let quantized = quantized.map_err(|error| self.blame_quantizer(error, calibration))?;
         tracing::info!("quantize: {} nodes, {:.2?}", quantized.graph.nodes().len(), start.elapsed());
         for (name, range) in &quantized.input_ranges {
             self.observer.note(&format!("input {name:?} spans {:?} to {:?} in the samples", range.min, range.max));
@@ -92,14 +89,29 @@ impl Model {
         self.dump_graph("quantize", &result.module);
         result.optimize()
     }
+
+    pub(crate) fn blame_quantizer(&self, error: planish_quant::Error, calibration: Option<&Samples>) -> Error {
+        match error {
+            planish_quant::Error::Caller(ours) => ours.downcast::<Error>().map_or_else(|e| self.bug(e), |error| *error),
+            planish_quant::Error::ResultNotFinite { .. } => {
+                ErrorKind::Samples.in_file(calibration.and_then(Samples::path).unwrap_or(&self.path), error)
+            }
+            other => self.fault(other),
+        }
+    }
 }
 
-struct Calibration<'a> {
-    samples: Option<Bound<'a>>,
-    model: &'a Model,
+pub(crate) struct Calibration<'a> {
+    pub samples: Option<Bound<'a>>,
+    pub saved: Option<&'a planish_quant::Saved>,
+    pub model: &'a Model,
 }
 
 impl planish_quant::Samples for Calibration<'_> {
+    fn saved(&self) -> Option<&planish_quant::Saved> {
+        self.saved
+    }
+
     fn count(&self) -> usize {
         self.samples.as_ref().map_or(0, Bound::count)
     }
@@ -109,7 +121,7 @@ impl planish_quant::Samples for Calibration<'_> {
     }
 }
 
-struct Calibrator<'a>(&'a Model);
+pub(crate) struct Calibrator<'a>(pub &'a Model);
 
 impl planish_quant::Engine for Calibrator<'_> {
     fn compile(&self, graph: &Graph) -> Result<Executable, CallerError> {

@@ -4,6 +4,7 @@ mod calibration;
 mod effort;
 mod layers;
 mod ops;
+mod saved;
 mod scales;
 mod weights;
 

@@ -87,6 +87,9 @@ pub enum Command {
         /// The file to write; its extension picks the format
         #[arg(short, long)]
         output: PathBuf,
+        /// Take ranges from these files of `planish calibrate`, merged
+        #[arg(long, value_name = "STATS", num_args = 1..)]
+        stats: Vec<PathBuf>,
         /// Typical inputs, as .npy or .npz
         #[arg(long, value_name = "SAMPLES")]
         calibration: Option<PathBuf>,
@@ -95,6 +98,13 @@ pub enum Command {
         /// What will load a .tflite file: litert or micro
         #[arg(long, default_value_t)]
         runtime: Runtime,
+    },
+    /// Measure a model on samples, or on a shard of them, and save the statistics for `quantize --stats`
+    Calibrate {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        calibrate: super::calibrate::Calibrate,
     },
     /// List which ops import, quantize, export and compile
     Ops,

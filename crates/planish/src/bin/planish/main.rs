@@ -1,6 +1,7 @@
 //! The `planish` command: it turns flags into calls of the library, and prints what they return.
 
 mod args;
+mod calibrate;
 mod terminal;
 
 use std::error::Error;
@@ -20,16 +21,21 @@ const DEMO_MODEL: &[u8] = include_bytes!("../../../demo/digits.tflite");
 const DEMO_SAMPLES: &[u8] = include_bytes!("../../../demo/digits.npz");
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    ExitCode::from(run(std::env::args_os().collect()))
+}
+
+/// The exit status. The Python package includes this file as a module, and calls this.
+pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
+    let cli = Cli::parse_from(arguments);
     if cli.verbose {
         let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
         log.without_time().with_level(false).with_target(false).init();
     }
     let terminal = Arc::new(Terminal::new(cli.json, cli.dump_after));
-    let Err(error) = execute(cli.command, &terminal) else { return ExitCode::SUCCESS };
+    let Err(error) = execute(cli.command, &terminal) else { return 0 };
     terminal.line(format_args!("error: {error}"));
     let is_usage = error.downcast_ref::<planish::Error>().is_some_and(|error| error.kind() == ErrorKind::Usage);
-    ExitCode::from(if is_usage { 2 } else { 1 })
+    if is_usage { 2 } else { 1 }
 }
 
 fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Error>> {
@@ -72,10 +78,13 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             let model = load(source)?.optimize()?;
             terminal.result(&model.for_runtime(runtime).save(output)?)?;
         }
-        Command::Quantize { source, output, calibration, quantize, runtime } => {
+        Command::Quantize { source, output, stats, calibration, quantize, runtime } => {
             let (model, samples) = (load(source)?.for_runtime(runtime), calibration.map(Samples::file));
-            terminal.result(&model.quantize_to_file(samples.as_ref(), output, &quantize.options())?)?;
+            let mut options = quantize.options();
+            options.statistics = calibrate::merge(&stats)?;
+            terminal.result(&model.quantize_to_file(samples.as_ref(), output, &options)?)?;
         }
+        Command::Calibrate { source, calibrate } => terminal.result(&calibrate.run(load(source)?)?)?,
         Command::Ops => terminal.result(&planish::ops()?)?,
         Command::Compile { source, output, name, max_ram, max_flash, code } => {
             let mut options = CompileOptions::default();

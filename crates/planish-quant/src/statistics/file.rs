@@ -1,0 +1,139 @@
+//! The file of statistics: a line with the version, a protocol buffer, and the CRC-32 of that buffer.
+
+use prost::Message;
+
+use super::probe::Summary;
+use super::saved::{Saved, SavedError, Shard};
+use super::{ExactSum, Means};
+use crate::Range;
+use crate::channels::Channel;
+
+const MAGIC: &str = "planish statistics ";
+const VERSION: u32 = 1;
+
+#[derive(Message)]
+struct FileRecord {
+    #[prost(fixed64, tag = 1)]
+    fingerprint: u64,
+    #[prost(uint64, tag = 2)]
+    samples: u64,
+    /// The count, the number and the digest of each.
+    #[prost(uint64, repeated, tag = 3)]
+    shards: Vec<u64>,
+    #[prost(message, repeated, tag = 4)]
+    values: Vec<ValueRecord>,
+}
+
+#[derive(Message)]
+struct ValueRecord {
+    #[prost(string, tag = 1)]
+    key: String,
+    /// Two numbers, or none.
+    #[prost(float, repeated, tag = 2)]
+    range: Vec<f32>,
+    /// Those of one half, then those of the other.
+    #[prost(message, repeated, tag = 3)]
+    channels: Vec<ChannelRecord>,
+    #[prost(uint32, repeated, tag = 4)]
+    groups: Vec<u32>,
+    #[prost(sint64, repeated, tag = 5)]
+    sums: Vec<i64>,
+    #[prost(uint64, tag = 6)]
+    images: u64,
+}
+
+#[derive(Message)]
+struct ChannelRecord {
+    #[prost(float, repeated, tag = 1)]
+    range: Vec<f32>,
+    /// Of the values, and of their squares.
+    #[prost(sint64, repeated, tag = 2)]
+    sums: Vec<i64>,
+    #[prost(uint64, tag = 3)]
+    total: u64,
+    #[prost(uint64, tag = 4)]
+    live: u64,
+    #[prost(float, tag = 5)]
+    limit: f32,
+    #[prost(uint32, repeated, tag = 6)]
+    bins: Vec<u32>,
+}
+
+impl Saved {
+    pub fn encode(&self) -> Vec<u8> {
+        let record = FileRecord {
+            fingerprint: self.fingerprint,
+            samples: self.samples,
+            shards: self.shards.iter().flat_map(|shard| [shard.count, shard.number, shard.digest]).collect(),
+            values: self.summaries.iter().map(|(key, summary)| encode_value(key, summary)).collect(),
+        };
+        let body = record.encode_to_vec();
+        [format!("{MAGIC}{VERSION}\n").as_bytes(), &body, &crc32fast::hash(&body).to_le_bytes()].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, SavedError> {
+        let mut parts =
+            bytes.strip_prefix(MAGIC.as_bytes()).ok_or(SavedError::NotStatistics)?.splitn(2, |&b| b == b'\n');
+        match parts.next().and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()) {
+            Some(VERSION) => parts.next().and_then(decode_body).ok_or(SavedError::Damaged),
+            Some(other) => Err(SavedError::Version(other)),
+            None => Err(SavedError::Damaged),
+        }
+    }
+}
+
+fn decode_body(bytes: &[u8]) -> Option<Saved> {
+    let (body, _) = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum)?;
+    let FileRecord { fingerprint, samples, shards, values } = FileRecord::decode(body).ok()?;
+    let shards = shards.as_chunks().0.iter().map(|&[count, number, digest]| Shard { count, number, digest }).collect();
+    Some(Saved {
+        fingerprint,
+        samples,
+        shards,
+        summaries: values.into_iter().map(decode_value).collect::<Option<_>>()?,
+    })
+}
+
+fn encode_value(key: &str, Summary { range, means, halves }: &Summary) -> ValueRecord {
+    let channel = |channel: &Channel| ChannelRecord {
+        range: vec![channel.range.min, channel.range.max],
+        sums: encode_sums(&[channel.sum, channel.squares]),
+        total: channel.total,
+        live: channel.live,
+        limit: channel.limit,
+        bins: channel.bins.to_vec(),
+    };
+    let (groups, sums, images) =
+        means.as_ref().map(|means| (means.groups.clone(), encode_sums(&means.sums), means.images)).unwrap_or_default();
+    let range = range.iter().flat_map(|range| [range.min, range.max]).collect();
+    let channels = halves.iter().flatten().flatten().map(channel).collect();
+    ValueRecord { key: key.to_owned(), range, channels, groups, sums, images }
+}
+
+fn decode_value(ValueRecord { key, range, channels, groups, sums, images }: ValueRecord) -> Option<(String, Summary)> {
+    let channel = |ChannelRecord { range, sums, total, live, limit, bins }| {
+        let [sum, squares] = decode_sums(&sums).try_into().ok()?;
+        let (range, bins) = (decode_range(&range)?, bins.try_into().ok()?);
+        (limit > 0.0).then_some(Channel { range, sum, squares, total, live, limit, bins, ..Channel::EMPTY })
+    };
+    let mut first: Vec<_> = channels.into_iter().map(channel).collect::<Option<_>>()?;
+    let second = first.split_off(first.len() / 2);
+    let range = if range.is_empty() { None } else { Some(decode_range(&range)?) };
+    let means = (!groups.is_empty()).then(|| Means { groups, sums: decode_sums(&sums), images });
+    Some((key, Summary { range, means, halves: (!first.is_empty()).then_some([first, second]) }))
+}
+
+fn decode_range(ends: &[f32]) -> Option<Range> {
+    Range::of(ends).filter(|range| ends == [range.min, range.max])
+}
+
+/// Each band as its low and its high half.
+fn encode_sums(sums: &[ExactSum]) -> Vec<i64> {
+    sums.iter().flat_map(|sum| sum.0).flat_map(|band| [band as i64, (band >> 64) as i64]).collect()
+}
+
+fn decode_sums(halves: &[i64]) -> Vec<ExactSum> {
+    let band = |&[low, high]: &[i64; 2]| i128::from(high) << 64 | i128::from(low as u64);
+    let bands: Vec<i128> = halves.as_chunks().0.iter().map(band).collect();
+    bands.as_chunks().0.iter().copied().map(ExactSum).collect()
+}

@@ -1,0 +1,208 @@
+//! Runs a float graph on each sample, and keeps a summary of each value whose size does not depend on their number.
+//!
+//! What a sample adds depends on that sample alone, and is added without rounding. So neither the order of the samples
+//! nor their division among threads and machines changes a bit.
+
+use std::borrow::Cow;
+
+use planish_ir::{DType, Graph, Node, Op, Rewriter, Tensor, Type};
+use rayon::prelude::*;
+
+use super::{Means, Wanted};
+use crate::channels::{self, Channel};
+use crate::{Engine, Error, Executable, Progress, Range, Result, Samples, saturation};
+
+/// What one float value was over all samples.
+#[derive(Clone, Default)]
+pub struct Summary {
+    pub range: Option<Range>,
+    pub means: Option<Means>,
+    /// A sample's checksum picks its half.
+    pub halves: Option<[Vec<Channel>; 2]>,
+}
+
+impl Summary {
+    /// `None` if an element is not finite.
+    fn add(&mut self, tensor: &Tensor, bounds: Range, half: usize, is_in_means: bool) -> Option<()> {
+        let mut elements = Cow::Borrowed(tensor.values::<f32>());
+        let whole = Range::of(&elements)?;
+        let range = whole.clipped_to(bounds);
+        self.cover(range);
+        if range != whole && (self.halves.is_some() || self.means.is_some()) {
+            elements = elements.iter().map(|element| element.clamp(bounds.min, bounds.max)).collect();
+        }
+        if let Some(halves) = &mut self.halves {
+            channels::add(&mut halves[half], &elements, bounds);
+        }
+        if let Some(means) = self.means.as_mut().filter(|_| is_in_means) {
+            means.add(&elements);
+        }
+        Some(())
+    }
+
+    fn cover(&mut self, range: Range) {
+        // Adding 0 turns -0 into 0, between which `min` and `max` choose by order.
+        let range = Range { min: range.min + 0.0, max: range.max + 0.0 };
+        self.range = Some(self.range.map_or(range, |earlier| earlier.union(range)));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.range.into_iter().for_each(|range| self.cover(range));
+        if let Some((means, more)) = self.means.as_mut().zip(other.means.as_ref()) {
+            means.merge(more);
+        }
+        let (ours, theirs) = (self.halves.iter_mut().flatten().flatten(), other.halves.iter().flatten().flatten());
+        ours.zip(theirs).for_each(|(channel, more)| *channel = channel.clone().merged(more.clone()));
+    }
+}
+
+pub struct Measured {
+    /// For each value.
+    pub summaries: Vec<Summary>,
+    pub samples: usize,
+    /// The sum of the samples' checksums.
+    pub digest: u64,
+}
+
+/// A graph that is compiled to show its values.
+pub struct Probe {
+    pub graph: Graph,
+    /// Positions of nodes.
+    observed: Vec<usize>,
+    run: Executable,
+    /// Elements are saturated to these before they are counted.
+    bounds: Vec<Range>,
+}
+
+impl Probe {
+    pub fn new(graph: &Graph, engine: &dyn Engine) -> Result<Self> {
+        let observed = observed_nodes(graph);
+        let run = engine.compile(&with_outputs(graph, &observed)?).map_err(Error::Caller)?;
+        Ok(Self { graph: graph.clone(), observed, run, bounds: saturation::bounds(graph) })
+    }
+
+    pub fn measure(
+        &self,
+        samples: &mut dyn Samples,
+        wanted: &Wanted,
+        stage: &'static str,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Measured> {
+        let total = samples.count();
+        let mut measured = Measured { summaries: self.blank(wanted)?, samples: 0, digest: 0 };
+        let mut count = |batch: Vec<Vec<Tensor>>| -> Result<()> {
+            let results: Vec<_> = batch.par_iter().map(|sample| (self.run)(sample)).collect();
+            for (sample, results) in batch.iter().zip(results) {
+                let checksum = checksum(sample);
+                let (half, is_in_means) = (half(checksum), measured.samples < wanted.samples_in_means);
+                self.add_inputs(&mut measured, sample, half, is_in_means)?;
+                self.add_results(&mut measured, &results.map_err(Error::Caller)?, half, is_in_means)?;
+                measured.samples += 1;
+                measured.digest = measured.digest.wrapping_add(checksum.into());
+                progress(Progress { stage, done: measured.samples, total });
+            }
+            Ok(())
+        };
+        let mut batch = vec![];
+        let walked = samples.walk(&mut |sample| {
+            batch.push(sample.to_vec());
+            if batch.len() == rayon::current_num_threads() {
+                count(std::mem::take(&mut batch))?;
+            }
+            Ok(())
+        });
+        walked.map_err(Error::from_walk)?;
+        count(batch)?;
+        tracing::debug!("observed {} tensors on {} samples", self.observed.len(), measured.samples);
+        Ok(measured)
+    }
+
+    fn blank(&self, wanted: &Wanted) -> Result<Vec<Summary>> {
+        let graph = &self.graph;
+        let mut readers = vec![vec![]; graph.value_count()];
+        graph.nodes().iter().for_each(|node| readers[node.inputs[0].index()].push(node));
+        let inputs = graph.inputs().iter().map(|port| port.value).filter(|&input| graph.ty(input).dtype == DType::F32);
+        let mut summaries = vec![Summary::default(); graph.value_count()];
+        for value in inputs.chain(self.observed().map(Node::result)) {
+            let (at, half) = (value.index(), || vec![Channel::EMPTY; channels::count(graph.ty(value))]);
+            summaries[at].means = wanted.means[at].then(|| Means::new(graph, value, &readers[at])).transpose()?;
+            summaries[at].halves = wanted.channels[at].then(|| [half(), half()]);
+        }
+        Ok(summaries)
+    }
+
+    fn observed(&self) -> impl Iterator<Item = &Node> {
+        self.observed.iter().map(|&position| &self.graph.nodes()[position])
+    }
+
+    fn add_inputs(&self, measured: &mut Measured, sample: &[Tensor], half: usize, is_in_means: bool) -> Result<()> {
+        let ports = self.graph.inputs();
+        let types = ports.iter().map(|port| self.graph.ty(port.value));
+        let expected: Vec<_> = types.map(|ty| Type::new(ty.dtype, ty.shape.clone())).collect();
+        let found: Vec<_> = sample.iter().map(Tensor::ty).collect();
+        if found != expected {
+            let list = |types: &[Type]| types.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
+            return Err(Error::SampleType { sample: measured.samples, found: list(&found), expected: list(&expected) });
+        }
+        for (port, tensor) in ports.iter().zip(sample).filter(|(_, tensor)| tensor.dtype() == DType::F32) {
+            let at = port.value.index();
+            let added = measured.summaries[at].add(tensor, self.bounds[at], half, is_in_means);
+            added.ok_or_else(|| Error::SampleNotFinite { sample: measured.samples, input: port.name.clone() })?;
+        }
+        Ok(())
+    }
+
+    fn add_results(&self, measured: &mut Measured, results: &[Tensor], half: usize, is_in_means: bool) -> Result<()> {
+        let mut tensors = vec![None; self.graph.value_count()];
+        self.observed().zip(results).for_each(|(node, tensor)| tensors[node.result().index()] = Some(tensor));
+        let work = measured.summaries.par_iter_mut().zip(tensors).zip(&self.bounds);
+        let failed: Vec<bool> = work
+            .map(|((summary, tensor), &bounds)| {
+                tensor.is_some_and(|tensor| summary.add(tensor, bounds, half, is_in_means).is_none())
+            })
+            .collect();
+        match self.observed().find(|node| failed[node.result().index()]) {
+            Some(first) => Err(Error::ResultNotFinite { sample: measured.samples, node: first.name.to_string() }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn checksum(sample: &[Tensor]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    sample.iter().for_each(|tensor| hasher.update(tensor.bytes()));
+    hasher.finalize()
+}
+
+/// A bit of a CRC is linear in the sample's bits. The top bit of this product is not.
+fn half(checksum: u32) -> usize {
+    (checksum.wrapping_mul(0x9e37_79b9) >> 31) as usize
+}
+
+/// The nodes whose results need a range. One does not if saturating it changes nothing: its only reader is a clamp,
+/// or it is padding for a max pool. The engine can then go on fusing the two.
+fn observed_nodes(graph: &Graph) -> Vec<usize> {
+    let uses = graph.use_counts();
+    let mut needed: Vec<_> = graph.values().map(|value| graph.ty(value).dtype == DType::F32).collect();
+    for node in graph.nodes() {
+        let x = node.inputs[0];
+        let may_saturate = match node.op {
+            Op::Clamp { .. } => true,
+            Op::MaxPool { .. } => graph.producer(x).is_some_and(|producer| matches!(producer.op, Op::Pad { .. })),
+            _ => false,
+        };
+        needed[x.index()] &= !(may_saturate && uses[x.index()] == 1);
+    }
+    (0..graph.nodes().len()).filter(|&position| needed[graph.nodes()[position].result().index()]).collect()
+}
+
+/// The graph with the results of `observed` as its first outputs.
+fn with_outputs(graph: &Graph, observed: &[usize]) -> Result<Graph> {
+    let mut rewriter = Rewriter::new(graph)?;
+    graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
+    for (output, &position) in observed.iter().enumerate() {
+        let value = rewriter.get(graph.nodes()[position].result());
+        rewriter.output(&format!("planish.observed.{output}"), value);
+    }
+    Ok(rewriter.finish()?)
+}
