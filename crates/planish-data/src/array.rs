@@ -8,6 +8,7 @@ use npyz::{NpyHeader, Order};
 use zip::ZipArchive;
 
 use crate::fortran::RowMajor;
+use crate::limits;
 use crate::number::Format;
 
 /// An open file. It lends out one array at a time, so arrays that are read side by side need one each.
@@ -27,13 +28,12 @@ pub(crate) struct Array<'a> {
 impl ArrayFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("npy") => Ok(Self::Npy(file)),
-            Some("npz") => ZipArchive::new(BufReader::new(file))
-                .map(Self::Npz)
-                .map_err(|error| io::Error::other(format!("not an .npz file, or cut short ({error})"))),
-            _ => Err(io::Error::other("samples must be an .npy or .npz file, as NumPy's `save` and `savez` write")),
+        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+            return Ok(Self::Npy(file));
         }
+        ZipArchive::new(BufReader::new(file))
+            .map(Self::Npz)
+            .map_err(|error| io::Error::other(format!("not an .npz file, or cut short ({error})")))
     }
 
     /// The name of each array. The one in an `.npy` file goes by its position.
@@ -59,7 +59,7 @@ impl ArrayFile {
 impl<'a> Array<'a> {
     fn read(length: u64, reader: impl Read + 'a) -> io::Result<Self> {
         let mut data = reader.take(length);
-        let header = NpyHeader::from_reader(&mut data)
+        let header = read_header(&mut data)
             .map_err(|error| io::Error::other(format!("not a NumPy array, or cut short ({error})")))?;
         let format = Format::of_numpy(&header.dtype()).ok_or_else(|| {
             io::Error::other(format!("expected an array of real numbers, but found {}", header.dtype().descr()))
@@ -70,7 +70,10 @@ impl<'a> Array<'a> {
             let found = data.limit();
             return Err(io::Error::other(format!("cut short: {found} bytes do not hold {format} of shape {dims:?}")));
         }
-        Ok(Self { format, dims, order: header.order(), data: Box::new(data.into_inner()) })
+        if header.order() == Order::Fortran && data.limit() > limits::FORTRAN_BYTES {
+            return Err(io::Error::other("too large for Fortran order; save `numpy.ascontiguousarray(samples)`"));
+        }
+        Ok(Self { format, dims, order: header.order(), data: Box::new(data.into_inner().take(length)) })
     }
 
     /// The bytes of the elements, in row-major order.
@@ -80,4 +83,20 @@ impl<'a> Array<'a> {
             _ => self.data,
         })
     }
+}
+
+/// The library's parser trusts the length that a header claims, and recurses into every bracket.
+fn read_header(data: &mut impl Read) -> io::Result<NpyHeader> {
+    let mut start = [0; 10];
+    data.read_exact(&mut start)?;
+    let [.., version, _, low, high] = start;
+    let length = usize::from(u16::from_le_bytes([low, high]));
+    // Later versions have two more bytes of length.
+    let mut rest = vec![0; length.min(limits::HEADER_BYTES) + if version == 1 { 0 } else { 2 }];
+    data.read_exact(&mut rest)?;
+    let brackets = rest.iter().filter(|byte| b"([{".contains(byte)).count();
+    if length > limits::HEADER_BYTES || (version != 1 && rest[..2] != [0, 0]) || brackets > limits::HEADER_BRACKETS {
+        return Err(io::Error::other("its header is not that of a plain array"));
+    }
+    NpyHeader::from_reader(start.chain(&rest[..]))
 }

@@ -4,11 +4,13 @@ use planish_ir::{DType, Tensor, Type, f16};
 
 use crate::number::{Format, Kind};
 
+const HOW_TO_SCALE: &str = "scale them as in training with --preprocess, or with --mean and --std";
+
 /// `tensor` in the element type of `ty`, by the rules for a sample from a file.
 pub fn fit(tensor: &Tensor, ty: &Type) -> Result<Tensor, String> {
     let format = Format::of(tensor.dtype());
     check_meaning(format, ty)?;
-    if !ty.dtype.is_float() && tensor.dtype() == ty.dtype {
+    if tensor.dtype() == ty.dtype {
         return Ok(tensor.clone());
     }
     convert(format, tensor.bytes(), tensor.dims(), ty)
@@ -33,35 +35,59 @@ fn quantization_of_each(quant: &planish_ir::Quant, dims: &[usize]) -> impl Itera
 pub(crate) fn check_meaning(format: Format, ty: &Type) -> Result<(), String> {
     if ty.is_quantized() && format.kind != Kind::Float && !format.stores(ty.dtype) {
         let stored = Format::of(ty.dtype);
-        return Err(format!("expected real values as floats, or stored values as {stored}, but found {format}"));
+        return Err(format!(
+            "expected real values as floats, or stored values as {stored}, but found {format}; {HOW_TO_SCALE}"
+        ));
     }
     if ty.dtype.is_float() && format.size == 1 && format.kind != Kind::Bool {
-        return Err(format!(
-            "expected floats, but found {format}, which looks like raw pixels or quantized values; \
-             scale them as in training and save them as float32"
-        ));
+        return Err(format!("expected floats, but found {format}, such as raw pixels; {HOW_TO_SCALE}"));
     }
     Ok(())
 }
 
-pub(crate) fn convert(format: Format, bytes: &[u8], dims: &[usize], ty: &Type) -> Result<Tensor, String> {
-    let finite = |(index, value): (usize, f64)| match value.is_finite() {
-        true => Ok(value),
-        false => Err(format!("element {index} is {value}; mend or remove the sample")),
+/// Names the first element that is NaN or infinite.
+pub fn check_finite(tensor: &Tensor) -> Result<(), String> {
+    let is_clean = match tensor.dtype() {
+        // With no early exit, this vectorises.
+        DType::F32 => tensor.values::<f32>().iter().fold(true, |all, value| all & value.is_finite()),
+        dtype => !dtype.is_float(),
     };
+    if is_clean { Ok(()) } else { tensor.to_f64().into_iter().enumerate().try_for_each(|at| finite(at).map(drop)) }
+}
+
+fn finite((index, value): (usize, f64)) -> Result<f64, String> {
+    if value.is_finite() { Ok(value) } else { Err(format!("element {index} is {value}")) }
+}
+
+/// `tensor` repeated or cut along each axis, to `sizes`. An empty one gives zeros.
+pub fn tiled(tensor: &Tensor, sizes: &[usize]) -> Tensor {
+    if tensor.is_empty() {
+        return Tensor::zeros(&Type::new(tensor.dtype(), sizes)).expect("the sizes are those of another tensor");
+    }
+    let (mut bytes, mut run) = (tensor.bytes().clone(), tensor.dtype().size());
+    for (&old, &new) in tensor.dims().iter().zip(sizes).rev() {
+        if old != new {
+            bytes = bytes.chunks(old * run).flat_map(|axis| axis.iter().copied().cycle().take(new * run)).collect();
+        }
+        run *= new;
+    }
+    Tensor::from_bytes(tensor.dtype(), sizes, bytes).expect("each axis has its new size")
+}
+
+/// A float input takes NaN and infinity; no other can hold them.
+pub(crate) fn convert(format: Format, bytes: &[u8], dims: &[usize], ty: &Type) -> Result<Tensor, String> {
     let reals = || format.reals(bytes).enumerate().map(finite);
     let misfit = |value: &dyn std::fmt::Debug| format!("{value:?} does not fit the input's type, {}", ty.dtype);
-    if ty.dtype == DType::F32 && format == Format::of(DType::F32) {
-        // The usual case, in a loop that vectorises. A bad value goes on to the slow way, which names it.
-        let values: Vec<f32> = bytes.as_chunks().0.iter().map(|&raw| f32::from_le_bytes(raw)).collect();
-        if values.iter().fold(true, |all, value| all & value.is_finite()) {
-            return Ok(Tensor::new(dims, values));
-        }
+    if format == Format::of(ty.dtype) {
+        return Tensor::from_bytes(ty.dtype, dims, bytes.to_vec()).map_err(|error| error.to_string());
     }
     if ty.dtype.is_float() {
         let limit = f64::from(if ty.dtype == DType::F16 { f16::MAX.into() } else { f32::MAX });
-        let narrow = |value: f64| if value.abs() <= limit { Ok(value as f32) } else { Err(misfit(&value)) };
-        let values: Vec<f32> = reals().map(|value| narrow(value?)).collect::<Result<_, _>>()?;
+        let narrow = |value: f64| match value.is_finite() && value.abs() > limit {
+            true => Err(misfit(&value)),
+            false => Ok(value as f32),
+        };
+        let values: Vec<f32> = format.reals(bytes).map(narrow).collect::<Result<_, _>>()?;
         return Ok(match ty.dtype {
             DType::F16 => Tensor::new(dims, values.into_iter().map(f16::from_f32).collect()),
             _ => Tensor::new(dims, values),

@@ -22,6 +22,8 @@ pub(crate) struct Format {
 }
 
 impl Format {
+    pub const F64: Self = Self { kind: Kind::Float, size: 8, big_endian: false };
+
     /// `None` for anything but a real number of 1, 2, 4 or 8 bytes.
     pub fn of_numpy(dtype: &npyz::DType) -> Option<Self> {
         let npyz::DType::Plain(plain) = dtype else { return None };

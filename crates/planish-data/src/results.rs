@@ -1,56 +1,80 @@
 //! Writes a model's outputs as an `.npz` file.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use npyz::{AutoSerialize, WriteOptions, WriterBuilder};
 use planish_ir::{DType, Tensor, with_scalar};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-/// One array `[samples, *shape]` for each name. An archive takes its members one after the other, while results come
-/// a sample at a time, so each array waits in a scratch file.
+/// One array `[samples, *shape]` for each name; or, where the shapes differ, an array `NAME/SAMPLE` for each sample.
+/// An archive takes its members one after the other, while results come a sample at a time, so each waits in a scratch
+/// file.
 pub struct Results {
     samples: usize,
-    pushed: usize,
-    arrays: Vec<(String, BufWriter<File>)>,
+    outputs: Vec<Output>,
+}
+
+struct Output {
+    name: String,
+    scratch: BufWriter<File>,
+    /// Each type and shape, with the number of samples in a row that have it.
+    runs: Vec<(DType, Vec<usize>, usize)>,
 }
 
 impl Results {
     pub fn new(names: impl IntoIterator<Item = String>, samples: usize) -> io::Result<Self> {
-        let arrays = names.into_iter().map(|name| Ok((name, BufWriter::new(tempfile::tempfile()?))));
-        Ok(Self { samples, pushed: 0, arrays: arrays.collect::<io::Result<_>>()? })
+        let output = |name| Ok(Output { name, scratch: BufWriter::new(tempfile::tempfile()?), runs: vec![] });
+        Ok(Self { samples, outputs: names.into_iter().map(output).collect::<io::Result<_>>()? })
     }
 
-    /// Adds one sample's tensors, which have the types and shapes of the first sample's.
+    /// Adds one sample's tensors.
     pub fn push(&mut self, tensors: &[Tensor]) -> io::Result<()> {
-        for ((_, scratch), tensor) in self.arrays.iter_mut().zip(tensors) {
-            if self.pushed == 0 {
-                let shape: Vec<u64> = [self.samples].iter().chain(tensor.dims()).map(|&dim| dim as u64).collect();
-                match tensor.dtype() {
-                    DType::Bool => write_header::<bool>(scratch, &shape),
-                    dtype => with_scalar!(dtype, T => write_header::<T>(scratch, &shape)),
-                }?;
+        for (output, tensor) in self.outputs.iter_mut().zip(tensors) {
+            match output.runs.last_mut().filter(|(_, dims, _)| dims == tensor.dims()) {
+                Some((.., count)) => *count += 1,
+                None => output.runs.push((tensor.dtype(), tensor.dims().to_vec(), 1)),
             }
-            scratch.write_all(tensor.bytes())?;
+            output.scratch.write_all(tensor.bytes())?;
         }
-        self.pushed += 1;
         Ok(())
     }
 
     pub fn finish(self, out: impl Write + Seek) -> io::Result<()> {
-        assert_eq!(self.pushed, self.samples, "the headers promise this many samples");
         let mut zip = ZipWriter::new(out);
-        for (name, scratch) in self.arrays {
-            let mut scratch = scratch.into_inner()?;
-            let is_large = scratch.stream_position()? >= u32::MAX.into();
-            let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-            zip.start_file(format!("{name}.npy"), options.large_file(is_large))?;
+        for Output { name, scratch, runs } in self.outputs {
+            let mut scratch = BufReader::new(scratch.into_inner()?);
             scratch.rewind()?;
-            io::copy(&mut scratch, &mut zip)?;
+            if let [(dtype, dims, _)] = &runs[..] {
+                write_member(&mut zip, &name, *dtype, &[&[self.samples], &dims[..]].concat(), &mut scratch)?;
+                continue;
+            }
+            for (sample, (dtype, dims, _)) in runs.iter().flat_map(|run| std::iter::repeat_n(run, run.2)).enumerate() {
+                write_member(&mut zip, &format!("{name}/{sample}"), *dtype, dims, &mut scratch)?;
+            }
         }
         zip.finish()?.flush()
     }
+}
+
+fn write_member(
+    zip: &mut ZipWriter<impl Write + Seek>,
+    name: &str,
+    dtype: DType,
+    dims: &[usize],
+    data: &mut impl Read,
+) -> io::Result<()> {
+    let shape: Vec<u64> = dims.iter().map(|&dim| dim as u64).collect();
+    let length = shape.iter().product::<u64>() * dtype.size() as u64;
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    zip.start_file(format!("{name}.npy"), options.large_file(length > i32::MAX as u64))?;
+    match dtype {
+        DType::Bool => write_header::<bool>(zip, &shape),
+        dtype => with_scalar!(dtype, T => write_header::<T>(zip, &shape)),
+    }?;
+    assert_eq!(io::copy(&mut data.take(length), zip)?, length, "every promised sample was pushed");
+    Ok(())
 }
 
 fn write_header<T: AutoSerialize>(out: &mut impl Write, shape: &[u64]) -> io::Result<()> {

@@ -1,109 +1,138 @@
-//! A file of samples, bound to a model's inputs.
+//! Files of samples, bound to a model's inputs.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io::{self, Read};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use planish_ir::Tensor;
 
-use crate::array::ArrayFile;
-use crate::number::Format;
-use crate::{Error, Input, bind, convert};
+use crate::formats::{Context, Format};
+use crate::{Error, Feed, Sizes, find, limits};
 
 /// At least one sample, each with a tensor for every input. They stay on disk and can be walked any number of times.
 pub struct Samples {
-    path: PathBuf,
-    count: usize,
-    columns: Vec<Column>,
+    feed: Feed,
+    format: &'static Format,
+    files: Vec<SampleFile>,
+    remarks: BTreeSet<String>,
 }
 
-/// The array that feeds one input.
-struct Column {
-    input: Input,
-    array: usize,
-    format: Format,
-    sample_dims: Vec<usize>,
+struct SampleFile {
+    path: PathBuf,
+    /// Its samples' numbers among all. A file that cannot be read counts as one bad sample.
+    samples: std::ops::Range<usize>,
+    sizes: Result<Arc<Sizes>, String>,
 }
 
 impl Samples {
-    /// Checks names, types and shapes. Values are checked as they are read.
-    pub fn open(path: &Path, inputs: &[Input]) -> Result<Self, Error> {
-        let mut samples = Self { path: path.to_owned(), count: 0, columns: vec![] };
-        let keys = samples.file()?.keys();
-        for (input, array) in inputs.iter().zip(bind::arrays_for(inputs, &keys).map_err(|why| samples.error(why))?) {
-            samples.bind(input, array)?;
+    /// Checks names, types and shapes in a file, a folder or the matches of a pattern, less the file of `labels`.
+    /// Values are checked as they are read.
+    pub fn open(path: &Path, labels: Option<&Path>, feed: Feed) -> Result<Self, Error> {
+        let find::Found { format, files: paths, strays } = find::find(path, labels)?;
+        (format.check)(&feed).map_err(|reason| Error::new(path, reason))?;
+        let mut samples = Self { feed, format, files: vec![], remarks: BTreeSet::new() };
+        if let Some(first) = strays.first() {
+            let (count, kind, first) = (strays.len(), format.name, first.display());
+            samples
+                .remarks
+                .insert(format!("{}: left out {count} files that are not {kind}, such as {first}", path.display()));
         }
-        if samples.count == 0 {
-            return Err(samples.error("there are no samples in it"));
+        let is_alone = paths.len() == 1;
+        for path in paths {
+            samples.add(path, is_alone)?;
         }
-        Ok(samples)
+        match samples.files.iter().any(|file| file.sizes.is_ok()) {
+            true => Ok(samples),
+            false => Err(samples.sizes(0).expect_err("no file can be read")),
+        }
     }
 
-    fn bind(&mut self, input: &Input, position: usize) -> Result<(), Error> {
-        let blame = |reason: String| self.error(format_args!("input {:?}: {reason}", input.name));
-        let mut file = self.file()?;
-        let array = file.array(position).map_err(|error| blame(error.to_string()))?;
-        if array.dims.first() == Some(&0) {
-            return Err(blame("there are no samples in its array".to_owned()));
+    fn add(&mut self, path: PathBuf, is_alone: bool) -> Result<(), Error> {
+        let survey = (self.format.survey)(&Context { path: &path, feed: &self.feed, is_alone });
+        let survey = survey.and_then(|survey| match survey.count {
+            0 => Err("there are no samples in it".to_owned()),
+            _ => Ok(survey),
+        });
+        let first = self.count();
+        let end = first.saturating_add(survey.as_ref().map_or(1, |survey| survey.count));
+        if end > limits::SAMPLES {
+            return Err(Error::new(&path, format_args!("too many samples; the limit is {}", limits::SAMPLES)));
         }
-        let sample_dims = bind::sample_dims(&input.ty.shape, &array.dims).map_err(blame)?;
-        convert::check_meaning(array.format, &input.ty).map_err(blame)?;
-        let count = array.dims[0];
-        if let Some(first) = self.columns.first().filter(|_| count != self.count) {
-            return Err(blame(format!("found {count} samples, but {} for input {:?}", self.count, first.input.name)));
-        }
-        self.count = count;
-        self.columns.push(Column { input: input.clone(), array: position, format: array.format, sample_dims });
+        let sizes = survey.map(|survey| {
+            self.remarks.extend(survey.remark);
+            let earlier = self.files.last().and_then(|file| file.sizes.as_ref().ok());
+            earlier.filter(|&earlier| **earlier == survey.sizes).cloned().unwrap_or_else(|| survey.sizes.into())
+        });
+        self.files.push(SampleFile { path, samples: first..end, sizes });
         Ok(())
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.files.last().map_or(0, |file| file.samples.end)
     }
 
-    /// The shape of each input's tensors.
-    pub fn input_sizes(&self) -> Vec<Vec<usize>> {
-        self.columns.iter().map(|column| column.sample_dims.clone()).collect()
+    /// What was assumed about the files, for a person to check.
+    pub fn remarks(&self) -> impl Iterator<Item = &String> {
+        self.remarks.iter()
     }
 
-    /// Gives `visit` each sample in turn, in the inputs' own types, until it or the file fails.
-    pub fn walk<E: From<Error>>(&self, mut visit: impl FnMut(Vec<Tensor>) -> Result<(), E>) -> Result<(), E> {
-        let mut files = self.columns.iter().map(|_| self.file()).collect::<Result<Vec<_>, _>>()?;
-        let readers = files.iter_mut().zip(&self.columns).map(|(file, column)| file.array(column.array)?.into_data());
-        let mut readers = readers.collect::<io::Result<Vec<_>>>().map_err(|error| self.error(error))?;
-        for index in 0..self.count {
-            let tensors = self.columns.iter().zip(&mut readers).map(|(column, reader)| {
-                let blame =
-                    |reason| self.error(format_args!("sample {index}, input {:?}: {reason}", column.input.name));
-                column.read(reader).map_err(blame)
-            });
-            visit(tensors.collect::<Result<_, _>>()?)?;
+    /// Each file, and how many samples it has.
+    pub fn files(&self) -> Vec<(&Path, usize)> {
+        self.files.iter().map(|file| (file.path.as_path(), file.samples.len())).collect()
+    }
+
+    /// Fails if the sample's file cannot be used at all.
+    pub fn sizes(&self, sample: usize) -> Result<&Sizes, Error> {
+        let file = self.file_of(sample);
+        file.sizes.as_deref().map_err(|reason| Error::new(&file.path, reason))
+    }
+
+    /// Names the sample's file, and its place in there.
+    pub fn blame(&self, sample: usize, reason: impl Display) -> Error {
+        let file = self.file_of(sample);
+        match file.samples.len() == 1 && self.files.len() > 1 {
+            true => Error::new(&file.path, reason),
+            false => Error::new(&file.path, format_args!("sample {}, {reason}", sample - file.samples.start)),
         }
-        for reader in &mut readers {
-            // A member of an archive verifies its checksum on reaching its end.
-            io::copy(reader, &mut io::sink()).map_err(|error| self.error(format_args!("damaged ({error})")))?;
+    }
+
+    fn file_of(&self, sample: usize) -> &SampleFile {
+        &self.files[self.files.partition_point(|file| file.samples.end <= sample)]
+    }
+
+    /// Gives `visit` each of the `picked` samples, whose numbers rise, in the inputs' own types, or what is wrong with
+    /// it. A fault of a whole file is that of all its samples from there on.
+    pub fn walk<E>(
+        &self,
+        mut picked: &[usize],
+        mut visit: impl FnMut(usize, Result<Vec<Tensor>, Error>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(&next) = picked.first() {
+            let file = self.file_of(next);
+            let (here, later) = picked.split_at(picked.partition_point(|&sample| sample < file.samples.end));
+            picked = later;
+            // One sample is held back, since an archive's checksum comes after its last.
+            let (mut waiting, mut done, mut outcome) = (None, 0, Ok(()));
+            let mut each = |read: Result<Vec<Tensor>, String>| {
+                if let Some(earlier) = waiting.replace(read) {
+                    outcome = visit(here[done], earlier.map_err(|reason| self.blame(here[done], reason)));
+                    done += 1;
+                }
+                if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            };
+            let context = Context { path: &file.path, feed: &self.feed, is_alone: self.files.len() == 1 };
+            let places: Vec<usize> = here.iter().map(|sample| sample - file.samples.start).collect();
+            let read = file.sizes.clone().and_then(|_| (self.format.read)(&context, &places, &mut each));
+            outcome?;
+            if let (Ok(()), Some(last)) = (&read, waiting) {
+                visit(here[done], last.map_err(|reason| self.blame(here[done], reason)))?;
+                done += 1;
+            }
+            let reason = read.err().unwrap_or_else(|| "the file changed while it was being read".to_owned());
+            here[done..].iter().try_for_each(|&sample| visit(sample, Err(Error::new(&file.path, &reason))))?;
         }
         Ok(())
-    }
-
-    fn file(&self) -> Result<ArrayFile, Error> {
-        ArrayFile::open(&self.path).map_err(|error| self.error(error))
-    }
-
-    fn error(&self, reason: impl Display) -> Error {
-        Error { file: self.path.clone(), reason: reason.to_string() }
-    }
-}
-
-impl Column {
-    fn read(&self, reader: &mut dyn Read) -> Result<Tensor, String> {
-        let length = self.sample_dims.iter().product::<usize>() * self.format.size;
-        // Grown as bytes arrive, because an archive can claim any size.
-        let mut bytes = vec![];
-        reader.take(length as u64).read_to_end(&mut bytes).map_err(|error| format!("damaged ({error})"))?;
-        if bytes.len() < length {
-            return Err("the file is cut short".to_owned());
-        }
-        convert::convert(self.format, &bytes, &self.sample_dims, &self.input.ty)
     }
 }

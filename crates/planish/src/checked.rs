@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::compare::Check;
+use crate::compare::{Check, Labels};
 use crate::staging::Staging;
 use crate::{Comparison, Model, QuantizeOptions, Result, Samples, Saved};
 
@@ -33,11 +33,14 @@ impl Model {
         let quantized = self.quantize(calibration, options)?;
         let written = quantized.stage(&staging, name)?;
         let check = |samples: &Samples| {
-            let source = &self.fixed()?;
-            let samples = &samples.bind(source)?;
+            let samples = &samples.bind(self)?;
+            let sizes = samples.input_sizes();
+            let (source, other) = (&self.with_sizes(&sizes)?, &quantized.with_sizes(&sizes)?);
+            // What was read back has only the sizes that it was tried at.
+            let result = if quantized.graph().is_static() { &written } else { &quantized };
             // Outputs come from the file, and layers from memory, where no format has renamed them.
-            let check = Check { source, other: &quantized, samples, stream: options.stream, is_quick: true };
-            check.run([source.quick_runner()?, written.quick_runner()?], None)
+            let check = Check { source, other, samples, stream: options.stream, is_quick: true };
+            check.run([self.quick_runner()?, result.quick_runner()?], Labels::of(samples, source)?)
         };
         let comparison = calibration.map(check).transpose()?;
         Ok(Quantized { saved: Saved { files: staging.commit()?, footprint: None }, comparison })

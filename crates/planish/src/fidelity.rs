@@ -28,8 +28,8 @@ impl Fidelity {
 #[derive(Default)]
 pub(crate) struct Tally {
     samples: usize,
-    /// Of each expected element, for Welford's running variance.
-    means: Vec<f64>,
+    /// Of each expected element, with the number of samples that have it, for Welford's running variance.
+    means: Vec<(f64, u32)>,
     signal: f64,
     noise: f64,
     rows: usize,
@@ -40,10 +40,11 @@ impl Tally {
     /// Adds one sample's real values, which come in rows of `classes`.
     pub fn add(&mut self, expected: &[f64], actual: &[f64], classes: usize) {
         self.samples += 1;
-        self.means.resize(expected.len(), 0.0);
-        for ((mean, want), got) in self.means.iter_mut().zip(expected).zip(actual) {
+        self.means.resize(expected.len().max(self.means.len()), (0.0, 0));
+        for (((mean, count), want), got) in self.means.iter_mut().zip(expected).zip(actual) {
             let step = want - *mean;
-            *mean += step / self.samples as f64;
+            *count += 1;
+            *mean += step / f64::from(*count);
             self.signal += step * (want - *mean);
             self.noise += (want - got).powi(2);
         }

@@ -72,6 +72,6 @@ pub use pipeline::stages;
 pub use quantize::QuantizeOptions;
 pub use recipe::{Budget, Recipe};
 pub use run::{RunOptions, Runner};
-pub use samples::Samples;
+pub use samples::{LabelSource, Layout, PictureSize, Preprocessing, SampleOptions, Samples};
 pub use summary::{OpCount, Summary};
 pub use tensor::{Element, Port, Tensor};

@@ -27,6 +27,8 @@ pub struct Model {
     /// What a TFLite source held besides its graphs.
     pub(crate) extras: Extras,
     pub(crate) runtime: Runtime,
+    /// It stands in for a model with open dimensions, so it must not be optimized for its sizes.
+    pub(crate) is_stand_in: bool,
 }
 
 /// How [`Model::load_with`] loads.
@@ -83,6 +85,7 @@ impl Model {
             stop_after: options.stop_after,
             extras,
             runtime: Runtime::default(),
+            is_stand_in: false,
         };
         model.dump_graph("import", &model.module);
         // An ONNX or TensorFlow model has taken its shapes already, since what it imports as depends on them.
@@ -159,8 +162,7 @@ impl Model {
     }
 
     pub(crate) fn sources_with<'a>(&self, samples: impl IntoIterator<Item = &'a Samples>) -> Vec<PathBuf> {
-        let sample_files = samples.into_iter().filter_map(Samples::path).map(Path::to_owned);
-        self.sources.iter().cloned().chain(sample_files).collect()
+        self.sources.iter().cloned().chain(samples.into_iter().flat_map(Samples::files)).collect()
     }
 
     /// Blames the model.

@@ -50,6 +50,9 @@ impl Model {
             return Err(ErrorKind::Usage
                 .because(format_args!("the {} recipe keeps activations in float; leave --io out", options.recipe)));
         }
+        if let Some(samples) = calibration.filter(|_| self.has_open_input()) {
+            return self.quantize_open(samples, |sized, tiled| sized.quantize_for(Some(tiled), options, destination));
+        }
         if self.runtime == Runtime::Micro
             && recipe.precisions().any(|each| !each.is_integer() && each != Precision::Float)
         {
@@ -77,7 +80,7 @@ impl Model {
             &planish_quant::Options { recipe, destination: Some(destination), effort, io, stream: options.stream },
             &mut |progress| self.observer.progress(progress.stage, progress.done, progress.total),
         );
-        let quantized = quantized.map_err(|error| self.blame_quantizer(error, calibration))?;
+        let quantized = quantized.map_err(|error| source.blame_quantizer(error, calibration))?;
         tracing::info!("quantize: {} nodes, {:.2?}", quantized.graph.nodes().len(), start.elapsed());
         for (name, range) in &quantized.input_ranges {
             self.observer.note(&format!("input {name:?} spans {:?} to {:?} in the samples", range.min, range.max));
@@ -93,8 +96,8 @@ impl Model {
     pub(crate) fn blame_quantizer(&self, error: planish_quant::Error, calibration: Option<&Samples>) -> Error {
         match error {
             planish_quant::Error::Caller(ours) => ours.downcast::<Error>().map_or_else(|e| self.bug(e), |error| *error),
-            planish_quant::Error::ResultNotFinite { .. } => {
-                ErrorKind::Samples.in_file(calibration.and_then(Samples::path).unwrap_or(&self.path), error)
+            planish_quant::Error::ResultNotFinite { sample, node } if let Some(samples) = calibration => {
+                samples.blame_node(self, sample, &node)
             }
             other => self.fault(other),
         }

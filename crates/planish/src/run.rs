@@ -8,7 +8,7 @@ use planish_data::Results;
 use planish_ir::Module;
 
 use crate::native::Native;
-use crate::samples::{self, Bound};
+use crate::samples::{self, Bound, OpenRunner};
 use crate::staging::{Staging, cannot_write, format_of};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Tensor};
 
@@ -38,12 +38,17 @@ pub(crate) enum Machine {
     Native(Native),
     /// With the state that the last run left.
     Reference(Module, Vec<planish_ir::Tensor>),
+    Open(OpenRunner),
 }
 
 impl Model {
-    /// Prepares the model to run. It must have no open dimension.
+    /// Prepares the model to run. One with open dimensions is compiled for each size that it meets.
     pub fn runner(&self, options: &RunOptions) -> Result<Runner> {
         let machine = match options.engine {
+            _ if self.has_open_input() => {
+                let options = options.clone();
+                Machine::Open(OpenRunner::new(move |sized| sized.runner(&options)))
+            }
             Engine::Native => Machine::Native(Native::assemble(self, self.program(&options.code)?, false)?),
             Engine::Reference => {
                 let lowered = self.lower(options.code.rounding())?;
@@ -57,6 +62,9 @@ impl Model {
     /// A runner with raw outputs for planish's own use: native where this machine and the model allow, since a model
     /// that cannot be compiled here can still be quantized and converted.
     pub(crate) fn quick_runner(&self) -> Result<Runner> {
+        if self.has_open_input() {
+            return Ok(Runner { raw: true, ..Runner::new(self, Machine::Open(OpenRunner::new(Self::quick_runner))) });
+        }
         let runner = |engine| self.unobserved().runner(&RunOptions { engine, raw: true, ..Default::default() });
         match runner(Engine::Native) {
             Err(error) if error.kind() != ErrorKind::Internal => runner(Engine::Reference),
@@ -76,17 +84,26 @@ impl Model {
 
     /// Runs each sample, and writes an `.npz` file with an array `[samples, *shape]` for each output, under its name.
     ///
-    /// Open dimensions take their sizes from the samples.
+    /// Open dimensions take their sizes from the samples. Where those of an output differ, sample `N` has its own array,
+    /// `NAME/N`.
     pub fn run_to_file(&self, samples: &Samples, path: impl AsRef<Path>, options: &RunOptions) -> Result<Saved> {
         let path = path.as_ref();
         format_of(path, &[("npz", ())])?;
         let (staging, name) = Staging::beside(path, &self.sources_with([samples]))?;
-        let samples = samples.bind(self)?;
-        let mut runner = self.with_sizes(&samples.input_sizes())?.runner(options)?;
+        let samples = samples.bind_to_run(self)?;
+        let mut runner = self.sized_by(&samples)?.runner(options)?;
         let unwritable = |error| cannot_write(path, error);
         let names = self.outputs().into_iter().map(|port| port.name().to_owned());
         let mut results = Results::new(names, samples.count()).map_err(unwritable)?;
-        samples.walk(self, "running", |sample| results.push(&runner.run_stored(sample)?).map_err(unwritable))?;
+        let (mut position, mut is_finite) = (0, true);
+        samples.walk(self, "running", |sample| {
+            if is_finite && let Err(reason) = samples.check_finite(sample) {
+                self.observer.warning(&format!("{}; such samples run all the same", samples.blame(position, reason)));
+                is_finite = false;
+            }
+            position += 1;
+            results.push(&runner.run_stored(sample)?).map_err(unwritable)
+        })?;
         let file = File::create(staging.reserve(name)?).map_err(unwritable)?;
         results.finish(BufWriter::new(file)).map_err(unwritable)?;
         Ok(Saved { files: staging.commit()?, footprint: None })
@@ -120,6 +137,7 @@ impl Runner {
         let machine = match &self.machine {
             Machine::Native(native) => Machine::Native(native.instance()?),
             Machine::Reference(module, _) => Machine::Reference(module.clone(), module.main().state().to_vec()),
+            Machine::Open(open) => Machine::Open(open.instance()),
         };
         Ok(Self { model: self.model.clone(), machine, ..*self })
     }
@@ -140,6 +158,11 @@ impl Runner {
     pub(crate) fn run_stored(&mut self, inputs: &[planish_ir::Tensor]) -> Result<Vec<planish_ir::Tensor>> {
         let ports = self.model.outputs();
         let outputs = match &mut self.machine {
+            Machine::Open(open) => {
+                let sized = open.for_inputs(&self.model, inputs, self.stream)?;
+                (sized.raw, sized.stream) = (self.raw, self.stream);
+                return sized.run_stored(inputs);
+            }
             Machine::Native(native) => {
                 if !self.stream {
                     native.reset();

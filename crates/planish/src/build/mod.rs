@@ -12,7 +12,7 @@ use planish_codegen::Image;
 pub use report::{Figures, Report, SampleSource};
 
 use crate::bench::{self, Timer};
-use crate::compare::Check;
+use crate::compare::{Check, Labels};
 use crate::compile::{self, Format};
 use crate::native::Native;
 use crate::run::Machine;
@@ -55,7 +55,10 @@ impl Model {
     /// The library is compiled from the written `.tflite`, then loaded from disk and run against this model.
     pub fn build(&self, folder: impl AsRef<Path>, options: &BuildOptions) -> Result<Report> {
         let warnings = Arc::new(Warnings { heard: Mutex::default(), next: self.observer.clone() });
-        let source = Model { observer: warnings.clone(), ..self.fixed()? };
+        let source = Model {
+            observer: warnings.clone(),
+            ..self.fixed_by(options.calibration.as_ref().or(options.inputs.as_ref()))?
+        };
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let name = compile::c_name(options.name.as_deref(), &stem)?;
         let quantizes = options.calibration.is_some() || options.quantize.recipe != Recipe::default();
@@ -70,6 +73,7 @@ impl Model {
         }
         let (samples, sample_source) = options.samples_to_compare(&source)?;
         let samples = samples.bind(&source)?;
+        let labels = Labels::of(&samples, &source)?;
 
         let result = match quantizes {
             true => source.quantize(options.calibration.as_ref(), &options.quantize)?,
@@ -103,8 +107,8 @@ impl Model {
         };
         let stream = options.quantize.stream;
         let check = Check { source: &source, other: &written, samples: &samples, stream, is_quick: false };
-        let Comparison { outputs, layers, advice, .. } =
-            check.run([expected, Runner::new(&written, Machine::Native(new))], None)?;
+        let Comparison { outputs, accuracy, layers, advice, .. } =
+            check.run([expected, Runner::new(&written, Machine::Native(new))], labels)?;
         let profile = written.unobserved().bench(&BenchOptions { profile: true, code: options.code.clone() })?.profile;
 
         let mut report = Report {
@@ -114,6 +118,7 @@ impl Model {
             before,
             after,
             outputs,
+            accuracy,
             layers,
             advice,
             profile,

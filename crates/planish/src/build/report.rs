@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::text::{self, Table};
-use crate::{Fidelity, Layer, Profile, compare};
+use crate::{Accuracy, Fidelity, Layer, Profile, compare};
 
 /// What [`Model::build`](crate::Model::build) wrote and measured. It prints as `planish build` does.
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +24,8 @@ pub struct Report {
     pub after: Figures,
     /// The written library against the source model.
     pub outputs: Vec<Fidelity>,
+    /// Present if the samples had labels.
+    pub accuracy: Option<Accuracy>,
     /// As in [`Comparison`](crate::Comparison).
     pub layers: Vec<Layer>,
     /// What might help.
@@ -104,7 +106,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (outputs, findings) =
             (compare::outputs_table(&self.outputs), compare::findings(&self.layers, &self.advice));
-        writeln!(f, "{}\n{outputs}\n{findings}{}", self.costs(), self.method())?;
+        let accuracy = self.accuracy.as_ref().map(|accuracy| format!("{accuracy}\n\n")).unwrap_or_default();
+        writeln!(f, "{}\n{outputs}\n{accuracy}{findings}{}", self.costs(), self.method())?;
         self.files.iter().try_for_each(|file| writeln!(f, "wrote {}", file.display()))
     }
 }

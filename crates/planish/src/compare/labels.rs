@@ -1,11 +1,9 @@
 //! The right answers, and how often each model gives them.
 
-use std::path::Path;
-
-use planish_ir::{DType, Type};
 use serde::Serialize;
 
-use crate::{ErrorKind, Model, Result, Tensor, fidelity};
+use crate::samples::Bound;
+use crate::{Model, Result, Tensor, fidelity};
 
 /// The share of labels at which the first output is largest.
 #[derive(Clone, Debug, Serialize)]
@@ -17,53 +15,58 @@ pub struct Accuracy {
     pub after: f64,
 }
 
+impl std::fmt::Display for Accuracy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "accuracy {} before, {} after", crate::text::percent(self.before), crate::text::percent(self.after))
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Labels {
-    /// One for each row of each sample.
+    /// One for each row of each sample, in the order of a walk.
     right: Vec<usize>,
+    rows: usize,
     classes: usize,
     hits: [usize; 2],
+    scored: usize,
 }
 
 impl Labels {
-    pub(super) fn read(path: &Path, model: &Model, samples: usize) -> Result<Self> {
+    /// The samples' labels, if they have any. `model` has the samples' sizes.
+    pub fn of(samples: &Bound, model: &Model) -> Result<Option<Self>> {
+        if !samples.has_labels() {
+            return Ok(None);
+        }
         let mut dims = model.outputs().first().and_then(|port| port.ty.shape.fixed()).unwrap_or_default();
         let Some(classes) = dims.pop().filter(|&classes| classes > 1) else {
             return Err(model.fault("labels need a first output with a score for each class along its last axis"));
         };
-        let input = planish_data::Input { name: "labels".to_owned(), ty: Type::new(DType::I64, &dims[..]) };
-        let unreadable = |why: planish_data::Error| ErrorKind::Samples.because(why);
-        let mut found = vec![];
-        let file = planish_data::Samples::open(path, &[input]).map_err(unreadable)?;
-        if file.count() != samples {
-            let reason = format!("it has labels for {} samples, but there are {samples}", file.count());
-            return Err(ErrorKind::Samples.in_file(path, reason));
+        let rows = dims.iter().product();
+        if rows != 1 && samples.differ_in_shape() {
+            return Err(model.fault("samples that differ in shape can have one label each, but it gives more answers"));
         }
-        let walked = file.walk(|sample| {
-            found.extend_from_slice(sample[0].values::<i64>());
-            Ok(())
-        });
-        walked.map_err(unreadable)?;
-        let rows = found.len() / samples;
-        let class = |(at, &label): (usize, &i64)| {
-            usize::try_from(label).ok().filter(|&label| label < classes).ok_or_else(|| {
-                let reason = format!("sample {} has label {label}, but classes are 0 to {}", at / rows, classes - 1);
-                ErrorKind::Samples.in_file(path, reason)
-            })
-        };
-        Ok(Self { right: found.iter().enumerate().map(class).collect::<Result<_>>()?, classes, hits: [0; 2] })
+        Ok(Some(Self { right: samples.labels(model, &dims, classes)?, rows, classes, hits: [0; 2], scored: 0 }))
     }
 
-    pub(super) fn score(&mut self, sample: usize, outputs: [&Tensor; 2]) {
-        for (hits, output) in self.hits.iter_mut().zip(outputs) {
-            let scores = output.0.to_f64();
-            let rows = scores.chunks(self.classes);
-            let right = &self.right[sample * rows.len()..];
-            *hits += rows.zip(right).filter(|&(row, &label)| fidelity::top(row) == label).count();
-        }
+    /// How many labels each sample has.
+    pub fn rows(&self) -> usize {
+        self.rows
     }
 
-    pub(super) fn accuracy(&self) -> Accuracy {
-        let [before, after] = self.hits.map(|hits| hits as f64 / self.right.len().max(1) as f64);
+    /// How many rows of a model's first output are right, for the sample at this position of a walk.
+    pub fn hits(&self, position: usize, output: &Tensor) -> usize {
+        let (scores, right) = (output.0.to_f64(), &self.right[position * self.rows..][..self.rows]);
+        scores.chunks(self.classes).zip(right).filter(|&(row, &label)| fidelity::top(row) == label).count()
+    }
+
+    pub fn score(&mut self, position: usize, outputs: [&Tensor; 2]) {
+        self.hits = [0, 1].map(|side| self.hits[side] + self.hits(position, outputs[side]));
+        self.scored += self.rows();
+    }
+
+    /// On the samples that were scored.
+    pub fn accuracy(&self) -> Accuracy {
+        let [before, after] = self.hits.map(|hits| hits as f64 / self.scored.max(1) as f64);
         Accuracy { before, after }
     }
 }

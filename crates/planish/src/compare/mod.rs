@@ -7,9 +7,8 @@ mod pairs;
 mod probe;
 mod text;
 
-use std::path::PathBuf;
-
 pub use labels::Accuracy;
+pub(crate) use labels::Labels;
 pub use layers::Layer;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -19,7 +18,6 @@ use crate::fidelity::Tally;
 use crate::samples::Bound;
 use crate::shared_runner::SharedRunner;
 use crate::{CodeOptions, ErrorKind, Fidelity, Model, Port, Result, RunOptions, Runner, Samples, Tensor};
-use labels::Labels;
 
 /// Below this, the error is a third of the signal.
 pub(crate) const POOR_SQNR_DB: f64 = 10.0;
@@ -33,8 +31,6 @@ const QUICK_SAMPLES: (u64, u64) = (16, 256);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CompareOptions {
-    /// An `.npy` file with the right class of each sample, as a position along the first output's last axis.
-    pub labels: Option<PathBuf>,
     /// Carries state from each sample to the next.
     pub stream: bool,
     /// What code computes the outputs. This machine must be able to run it.
@@ -73,13 +69,17 @@ impl Model {
     pub fn compare(&self, other: &Self, samples: &Samples, options: &CompareOptions) -> Result<Comparison> {
         let samples = samples.bind(self)?;
         self.check_ports(other, Self::inputs, "input")?;
+        let running = [self.sized_by(&samples)?, other.sized_by(&samples)?];
+        if samples.differ_in_shape() && other.graph().is_static() {
+            return Err(other.fault("it takes one shape, but the samples differ in theirs"));
+        }
         let source = self.with_sizes(&samples.input_sizes())?;
         let other = other.with_sizes(&samples.input_sizes())?;
         source.check_ports(&other, Self::outputs, "output")?;
-        let labels = options.labels.as_ref().map(|path| Labels::read(path, &source, samples.count())).transpose()?;
+        let labels = Labels::of(&samples, &source)?;
         let run = RunOptions { stream: options.stream, code: options.code.clone(), ..Default::default() };
         let check = Check { source: &source, other: &other, samples: &samples, stream: run.stream, is_quick: false };
-        check.run([source.runner(&run)?, other.runner(&run)?], labels)
+        check.run([running[0].runner(&run)?, running[1].runner(&run)?], labels)
     }
 
     /// Ports go by position, since converters rename them.
@@ -121,7 +121,7 @@ impl Check<'_> {
                     labels.score(position, [&wanted[0], &got[0]]);
                 }
                 if is_picked(taken, layers::MAX_SAMPLES, count) {
-                    kept.push(sample);
+                    kept.push(self.samples.tiled(sample));
                 }
                 taken += 1;
             }

@@ -83,12 +83,7 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", outputs_table(&self.outputs))?;
         if let Some(accuracy) = &self.accuracy {
-            writeln!(
-                f,
-                "accuracy {} before, {} after\n",
-                text::percent(accuracy.before),
-                text::percent(accuracy.after)
-            )?;
+            writeln!(f, "{accuracy}\n")?;
         }
         writeln!(f, "{}Outputs compared on {} samples.", findings(&self.layers, &self.advice), self.samples)
     }

@@ -69,6 +69,7 @@ fn sample(values: &str, node: &str) -> Result<Model> {
         sources: vec![],
         observer: Arc::new(()),
         stop_after: None,
+        is_stand_in: false,
         extras: Default::default(),
         runtime: Runtime::default(),
     })

@@ -49,10 +49,12 @@ fn errors_say_what_is_at_fault() {
     assert_eq!(Model::load(sandbox.path("few.npz")).unwrap_err().kind(), ErrorKind::Model);
     assert_eq!(Tensor::new(&[2, 2], vec![0f32; 3]).unwrap_err().kind(), ErrorKind::Usage);
     let model = Model::load(sandbox.path("ports.pir")).unwrap();
-    let (good, flat) = (row([0.0; 3]), Tensor::new(&[3], vec![0f32; 3]).unwrap());
+    let (good, flat) = (row([0.0; 3]), Tensor::new(&[2], vec![0f32; 2]).unwrap());
     let mut runner = model.runner(&reference()).unwrap();
-    for inputs in [vec![good.clone()], vec![good.clone(), flat], vec![good, row([f32::NAN; 3])]] {
-        assert_eq!(runner.run(&inputs).unwrap_err().kind(), ErrorKind::Samples);
+    let nan = vec![good.clone(), row([f32::NAN; 3])];
+    assert!(runner.run(&nan).unwrap()[0].values::<f32>().unwrap()[0].is_nan());
+    for (inputs, runs) in [(vec![good.clone()], false), (vec![good, flat], false), (nan, true)] {
+        assert!(runs || runner.run(&inputs).unwrap_err().kind() == ErrorKind::Samples);
         let error =
             model.quantize(Some(&Samples::from_tensors(vec![inputs])), &QuantizeOptions::default()).unwrap_err();
         assert!(error.kind() == ErrorKind::Samples && error.to_string().starts_with("sample 0"), "{error}");

@@ -84,7 +84,7 @@ fn bad_samples() {
     sandbox.write("half.npz", &sandbox.read("few.npz")[..1000]);
     all_refuse(&sandbox, &SAMPLE_COMMANDS, "flat.npz", &["[N,8,8,1]", "found [3,64]"]);
     all_refuse(&sandbox, &SAMPLE_COMMANDS, "misnamed.npz", &["picture", "image"]);
-    all_refuse(&sandbox, &SAMPLE_COMMANDS, "nan.npz", &["sample 2", "image", "NaN"]);
+    all_refuse(&sandbox, &SAMPLE_COMMANDS[..3], "nan.npz", &["sample 2", "image", "NaN"]);
     all_refuse(&sandbox, &SAMPLE_COMMANDS, "none.npy", &["no samples"]);
     all_refuse(&sandbox, &SAMPLE_COMMANDS, "half.npz", &["cut short"]);
     all_refuse(&sandbox, &SAMPLE_COMMANDS, "absent.npz", &[]);

@@ -9,6 +9,7 @@ mod conversion;
 mod linking;
 mod outputs;
 mod recurrent;
+mod samples;
 mod sandbox;
 mod targets;
 mod threads;

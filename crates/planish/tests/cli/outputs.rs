@@ -27,8 +27,8 @@ fn an_input_is_recognised_through_a_link() {
 fn older_outputs_survive_a_failure_and_give_way_to_a_success() {
     let sandbox = Sandbox::new();
     sandbox.write("result.npz", "old");
-    sandbox.samples("nan.npz", &[("x", &[3], &[0.0, 0.0, 0.0, f32::NAN, 0.0, 0.0])]);
-    sandbox.refuses(1, "run open.pir --inputs nan.npz --engine reference -o result.npz", &["sample 1"]);
+    sandbox.write("typo.csv", "1,2,3\n4,five,6\n");
+    sandbox.refuses(1, "run open.pir --inputs typo.csv --engine reference -o result.npz", &["sample 1"]);
     assert_eq!(sandbox.run("digits.tflite --inputs few.npz --engine reference").dims(), [20, 1, 10]);
 }
 

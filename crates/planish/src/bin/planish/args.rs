@@ -6,6 +6,8 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 use planish::{CodeOptions, Cpu, Effort, Engine, Io, QuantizeOptions, Recipe, Rounding, Runtime, Target};
 
+use super::sampling::Sampling;
+
 /// A quantizing ahead-of-time compiler for neural networks.
 #[derive(Parser)]
 #[command(version, after_help = "Start with `planish demo`, then `planish build MODEL --calibration SAMPLES`.")]
@@ -29,6 +31,8 @@ pub enum Command {
     /// Quantize, compile, and measure the result against the source model
     #[command(mut_arg("recipe", |arg| arg.requires_if("int8", "calibration")), mut_arg("io", |arg| arg.requires("calibration")))]
     #[command(mut_arg("effort", |arg| arg.requires("calibration")))]
+    #[command(group(clap::ArgGroup::new("samples").args(["calibration", "inputs"]).multiple(true)))]
+    #[command(mut_arg("labels", |arg| arg.requires("samples")))]
     Build {
         #[command(flatten)]
         source: Source,
@@ -48,6 +52,8 @@ pub enum Command {
         quantize: Quantization,
         #[command(flatten)]
         code: Code,
+        #[command(flatten)]
+        sampling: Sampling,
     },
     /// Build a small digit classifier that is embedded in this program
     Demo {
@@ -90,7 +96,7 @@ pub enum Command {
         /// Take ranges from these files of `planish calibrate`, merged
         #[arg(long, value_name = "STATS", num_args = 1..)]
         stats: Vec<PathBuf>,
-        /// Typical inputs, as .npy or .npz
+        /// Typical inputs: a file, folder or pattern of .npy, .npz, JPEG, PNG, WAV, CSV or .bin
         #[arg(long, value_name = "SAMPLES")]
         calibration: Option<PathBuf>,
         #[command(flatten)]
@@ -98,6 +104,8 @@ pub enum Command {
         /// What will load a .tflite file: litert or micro
         #[arg(long, default_value_t)]
         runtime: Runtime,
+        #[command(flatten)]
+        sampling: Sampling,
     },
     /// Measure a model on samples, or on a shard of them, and save the statistics for `quantize --stats`
     Calibrate {
@@ -131,7 +139,7 @@ pub enum Command {
     Run {
         #[command(flatten)]
         source: Source,
-        /// The samples, as .npy or .npz
+        /// A file, folder or pattern: .npy, .npz, JPEG, PNG, WAV, CSV or .bin
         #[arg(long, value_name = "SAMPLES")]
         inputs: PathBuf,
         /// The .npz file to write
@@ -148,6 +156,8 @@ pub enum Command {
         stream: bool,
         #[command(flatten)]
         code: Code,
+        #[command(flatten)]
+        sampling: Sampling,
     },
     /// Measure the error of a model against its source, for each output and layer
     Compare {
@@ -155,17 +165,16 @@ pub enum Command {
         source: Source,
         /// The model to hold against it, such as its quantized form
         other: PathBuf,
-        /// The samples, as .npy or .npz
+        /// A file, folder or pattern: .npy, .npz, JPEG, PNG, WAV, CSV or .bin
         #[arg(long, value_name = "SAMPLES")]
         inputs: PathBuf,
-        /// The right class of each sample, as .npy
-        #[arg(long, value_name = "FILE")]
-        labels: Option<PathBuf>,
         /// Carry state from each sample to the next
         #[arg(long)]
         stream: bool,
         #[command(flatten)]
         code: Code,
+        #[command(flatten)]
+        sampling: Sampling,
     },
     /// Measure a model's latency
     Bench {
@@ -179,7 +188,7 @@ pub enum Command {
     },
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Source {
     /// A .tflite, .onnx, .pb or .pir file, or a SavedModel's folder
     pub model: PathBuf,

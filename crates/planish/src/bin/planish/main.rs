@@ -2,6 +2,7 @@
 
 mod args;
 mod calibrate;
+mod sampling;
 mod terminal;
 
 use std::error::Error;
@@ -13,8 +14,8 @@ use args::{Cli, Command, Source};
 use clap::Parser;
 use planish::{
     BenchOptions, BuildOptions, CompareOptions, CompileOptions, ErrorKind, LoadOptions, Model, RunOptions, Runtime,
-    Samples,
 };
+use sampling::{Sampling, is_open};
 use terminal::Terminal;
 
 const DEMO_MODEL: &[u8] = include_bytes!("../../../demo/digits.tflite");
@@ -41,7 +42,7 @@ pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
 fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Error>> {
     let keep_open = matches!(&command, Command::Convert { output, runtime: Runtime::LiteRt, .. }
         if output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite")));
-    let load = |source: Source| {
+    let load_as = |source: Source, keep_open| {
         let mut options = LoadOptions::default();
         (options.shapes, options.constants) = (source.shape, source.constant);
         (options.channels_last, options.stop_after) = (source.channels_last, source.stop_after);
@@ -52,12 +53,13 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
         options.observer = Some(terminal.clone());
         Model::load_with(source.model, &options)
     };
+    let load = |source| load_as(source, keep_open);
     match command {
-        Command::Build { source, calibration, inputs, output, name, quantize, code } => {
+        Command::Build { source, calibration, inputs, output, name, quantize, code, sampling } => {
             let mut options = BuildOptions::default();
-            (options.calibration, options.inputs) = (calibration.map(Samples::file), inputs.map(Samples::file));
+            (options.calibration, options.inputs) = sampling.for_build(calibration, inputs);
             (options.name, options.quantize, options.code) = (name, quantize.options(), code.options());
-            terminal.result(&load(source)?.build(output, &options)?)?;
+            terminal.result(&sampling.model(load(source)?)?.build(output, &options)?)?;
         }
         Command::Demo { output, quantize, code } => {
             let folder = tempfile::tempdir()?;
@@ -66,8 +68,9 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             fs::write(&samples, DEMO_SAMPLES)?;
             terminal.line("Building a classifier of handwritten digits (data: E. Alpaydin and C. Kaynak, UCI).\n");
             let (source, calibration) = (Source { model, ..Default::default() }, Some(samples));
+            let sampling = Sampling::default();
             execute(
-                Command::Build { source, calibration, inputs: None, output, name: None, quantize, code },
+                Command::Build { source, calibration, inputs: None, output, name: None, quantize, code, sampling },
                 terminal,
             )?;
         }
@@ -78,11 +81,12 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             let model = load(source)?.optimize()?;
             terminal.result(&model.for_runtime(runtime).save(output)?)?;
         }
-        Command::Quantize { source, output, stats, calibration, quantize, runtime } => {
-            let (model, samples) = (load(source)?.for_runtime(runtime), calibration.map(Samples::file));
-            let mut options = quantize.options();
+        Command::Quantize { source, output, stats, calibration, quantize, runtime, sampling } => {
+            let (samples, mut options) = (calibration.map(|path| sampling.samples(path)), quantize.options());
             options.statistics = calibrate::merge(&stats)?;
-            terminal.result(&model.quantize_to_file(samples.as_ref(), output, &options)?)?;
+            let job =
+                |model: Model| model.for_runtime(runtime.clone()).quantize_to_file(samples.as_ref(), &output, &options);
+            terminal.result(&sampling.on_model(|open| load_as(source.clone(), open), job)?)?;
         }
         Command::Calibrate { source, calibrate } => terminal.result(&calibrate.run(load(source)?)?)?,
         Command::Ops => terminal.result(&planish::ops()?)?,
@@ -92,17 +96,21 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             (options.max_ram, options.max_flash) = (max_ram, max_flash);
             terminal.result(&load(source)?.compile(output, &options)?)?;
         }
-        Command::Run { source, inputs, output, engine, raw, stream, code } => {
+        Command::Run { source, inputs, output, engine, raw, stream, code, sampling } => {
             let mut options = RunOptions::default();
             (options.engine, options.raw, options.stream, options.code) = (engine, raw, stream, code.options());
-            terminal.result(&load(source)?.run_to_file(&Samples::file(inputs), output, &options)?)?;
+            let job = |model: Model| model.run_to_file(&sampling.samples(inputs.clone()), &output, &options);
+            terminal.result(&sampling.on_model(|open| load_as(source.clone(), open), job)?)?;
         }
-        Command::Compare { source, other, inputs, labels, stream, code } => {
+        Command::Compare { source, other, inputs, stream, code, sampling } => {
             let mut options = CompareOptions::default();
-            (options.labels, options.stream, options.code) = (labels, stream, code.options());
+            (options.stream, options.code) = (stream, code.options());
             // The other flags describe the source; what planish writes from it has them built in.
             let other = Source { model: other, shape: source.shape.clone(), ..Default::default() };
-            terminal.result(&load(source)?.compare(&load(other)?, &Samples::file(inputs), &options)?)?;
+            let job = |model: Model| {
+                model.compare(&load_as(other.clone(), is_open(&model))?, &sampling.samples(inputs.clone()), &options)
+            };
+            terminal.result(&sampling.on_model(|open| load_as(source.clone(), open), job)?)?;
         }
         Command::Bench { source, profile, code } => {
             let mut options = BenchOptions::default();

@@ -1,6 +1,11 @@
-use std::io::{Cursor, Write};
+mod files;
+mod pictures;
+mod tables;
 
-use planish_data::{Error, Input, Results, Samples, dequantize, fit};
+use std::io::{Cursor, Write};
+use std::path::Path;
+
+use planish_data::{Feed, Input, Preprocessing, Results, Samples, dequantize, fit};
 use planish_ir::{DType, Dim, Elem, Quant, Shape, Tensor, Type, f16};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
@@ -35,14 +40,14 @@ fn read(name: &str, bytes: &[u8], inputs: &[Input]) -> Result<Vec<Vec<Tensor>>, 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).unwrap();
-    let mut all = vec![];
-    let samples = Samples::open(&path, inputs).map_err(|error| error.to_string())?;
-    samples.walk(|_| Ok::<_, Error>(())).map_err(|error| error.to_string())?;
-    let collect = |sample| {
-        all.push(sample);
-        Ok::<_, Error>(())
-    };
-    samples.walk(collect).unwrap();
+    read_with(&path, inputs, Preprocessing::default())
+}
+
+fn read_with(path: &Path, inputs: &[Input], steps: Preprocessing) -> Result<Vec<Vec<Tensor>>, String> {
+    let samples = Samples::open(path, None, Feed::new(inputs.to_vec(), steps, None)?).map_err(|e| e.to_string())?;
+    let (mut all, picked) = (vec![], Vec::from_iter(0..samples.count()));
+    samples.walk(&picked, |_, sample| sample.map(drop)).map_err(|error| error.to_string())?;
+    samples.walk(&picked, |_, sample| sample.map(|sample| all.push(sample))).unwrap();
     assert_eq!(all.len(), samples.count());
     Ok(all)
 }
@@ -137,10 +142,10 @@ fn symbolic_dimensions_take_their_sizes_from_the_array() {
 #[test]
 fn bad_samples_are_named() {
     let inputs = [input("image", DType::F32, [1, 2, 2, 3])];
-    let with = |value: f32| floats(&[2, 2, 2, 3], &[&[0.0; 17][..], &[value], &[0.0; 6]].concat());
     let refused = |bytes: &[u8], words| assert_refused("s.npy", bytes, &inputs, words);
-    refused(&with(f32::NAN), r#"sample 1, input "image": element 5 is NaN"#);
-    refused(&with(f32::NEG_INFINITY), "element 5 is -inf");
+    let whole_numbers = [input("x", DType::I32, [1, 2])];
+    let nan = floats(&[2, 2], &[0.0, 0.0, 0.0, f32::NAN]);
+    assert_refused("s.npy", &nan, &whole_numbers, r#"sample 1, input "x": element 1 is NaN"#);
     refused(&npy("<f8", "C", &[1, 2, 2, 3], &1e300f64.to_le_bytes().repeat(12)), "1e300 does not fit");
     refused(&floats(&[0, 2, 2, 3], &[]), "no samples");
     refused(&floats(&[], &[0.0]), "but found []");
@@ -149,7 +154,7 @@ fn bad_samples_are_named() {
     refused(&npy("|u1", "C", &[1, 2, 2, 3], &[0; 12]), "found uint8");
     refused(&npy("<U3", "C", &[1], &[0; 12]), "real numbers");
     refused(&floats(&[usize::MAX / 2, 2, 2, 3], &[0.0; 12]), "cut short");
-    assert_refused("s.csv", b"1,2", &inputs, ".npy or .npz");
+    assert_refused("s.pkl", b"1,2", &inputs, ".npy, .npz");
 }
 
 #[test]
@@ -165,6 +170,13 @@ fn damaged_files_are_refused() {
     let mut flipped = archive.clone();
     flipped[archive.windows(4).position(|bytes| bytes == 3f32.to_le_bytes()).unwrap()] ^= 1;
     assert_refused("s.npz", &flipped, &inputs, "damaged");
+}
+
+#[test]
+fn a_header_cannot_exhaust_memory_or_the_stack() {
+    let inputs = [input("x", DType::F32, [1, 2])];
+    assert_refused("s.npy", b"\x93NUMPY\x02\x00\x02\x00\xff\x7f{}", &inputs, "not that of a plain array");
+    assert_refused("s.npy", &npy(&format!("', 'x': {}", "[".repeat(2000)), "C", &[], &[]), &inputs, "plain array");
 }
 
 #[test]

@@ -1,0 +1,75 @@
+//! `.npy` and `.npz` files: an array for each input.
+
+use std::io::{self, Read};
+
+use super::{Context, Format, Survey, Visit, text};
+use crate::array::ArrayFile;
+use crate::bind::{self, Placing};
+use crate::number;
+
+pub(super) const FORMAT: Format =
+    Format { name: "NumPy arrays", extensions: &["npy", "npz"], check: super::has_no_pictures, survey, read };
+
+/// The array that feeds one input.
+struct Column {
+    array: usize,
+    format: number::Format,
+    count: usize,
+    placing: Placing,
+}
+
+fn columns(&Context { path, feed, .. }: &Context) -> Result<Vec<Column>, String> {
+    let keys = ArrayFile::open(path).map_err(text)?.keys();
+    let mut columns: Vec<Column> = vec![];
+    for (at, position) in bind::arrays_for(&feed.inputs, &keys)?.into_iter().enumerate() {
+        let mut file = ArrayFile::open(path).map_err(text)?;
+        let array = file.array(position).map_err(|error| feed.about(at, error))?;
+        if array.dims.contains(&0) && !feed.inputs[at].ty.shape.contains(&0.into()) {
+            return Err(feed.about(at, "there are no samples in its array"));
+        }
+        let divided = bind::divide(&feed.inputs[at].ty.shape, &array.dims, feed.preprocessing.layout);
+        let (count, placing) = divided.map_err(|reason| feed.about(at, reason))?;
+        feed.check_meaning(at, array.format)?;
+        if let Some(first) = columns.first().filter(|first| first.count != count) {
+            let name = &feed.inputs[0].name;
+            return Err(feed.about(at, format_args!("found {count} samples, but {} for input {name:?}", first.count)));
+        }
+        columns.push(Column { array: position, format: array.format, count, placing });
+    }
+    Ok(columns)
+}
+
+fn survey(context: &Context) -> Result<Survey, String> {
+    let columns = columns(context)?;
+    let count = columns.first().map_or(0, |column| column.count);
+    Ok(Survey { count, sizes: columns.into_iter().map(|column| column.placing.sizes).collect(), remark: None })
+}
+
+fn read(context: &Context, places: &[usize], visit: Visit) -> Result<(), String> {
+    let columns = columns(context)?;
+    let mut files =
+        columns.iter().map(|_| ArrayFile::open(context.path)).collect::<Result<Vec<_>, _>>().map_err(text)?;
+    let readers = files.iter_mut().zip(&columns).map(|(file, column)| file.array(column.array)?.into_data());
+    let mut readers = readers.collect::<io::Result<Vec<_>>>().map_err(text)?;
+    let damaged = |error| format!("damaged ({error})");
+    let mut next = 0;
+    for &place in places {
+        let mut tensors = vec![];
+        for (at, (column, reader)) in columns.iter().zip(&mut readers).enumerate() {
+            let length = (column.placing.sizes.iter().product::<usize>() * column.format.size) as u64;
+            io::copy(&mut reader.take(length * (place - next) as u64), &mut io::sink()).map_err(damaged)?;
+            // Grown as bytes arrive, because an archive can claim any size.
+            let mut bytes = vec![];
+            if reader.take(length).read_to_end(&mut bytes).map_err(damaged)? as u64 != length {
+                return Err("the file is cut short".to_owned());
+            }
+            tensors.push(context.feed.tensor(at, column.format, &bytes, &column.placing));
+        }
+        next = place + 1;
+        if visit(tensors.into_iter().collect()).is_break() {
+            return Ok(());
+        }
+    }
+    // A member of an archive verifies its checksum on reaching its end.
+    readers.iter_mut().try_for_each(|reader| io::copy(reader, &mut io::sink()).map(drop).map_err(damaged))
+}

@@ -1,0 +1,103 @@
+//! Folders, patterns, sounds and raw data.
+
+use std::fs;
+use std::io::Cursor;
+
+use hound::{SampleFormat, WavSpec, WavWriter};
+use planish_data::{Feed, Layout, Preprocessing, Samples, tiled};
+use planish_ir::{DType, Dim, Tensor};
+use tempfile::TempDir;
+
+use crate::{assert_refused, floats, input, read, read_with};
+
+pub fn folder(files: &[(&str, Vec<u8>)]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, contents) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+    folder
+}
+
+pub fn flat(samples: Result<Vec<Vec<Tensor>>, String>) -> Vec<f64> {
+    samples.unwrap().iter().flatten().flat_map(Tensor::to_f64).collect()
+}
+
+#[test]
+fn a_folder_gives_its_files_in_natural_order_and_no_strays() {
+    let folder = folder(&[
+        ("s10.npy", floats(&[2, 2], &[5.0, 6.0, 7.0, 8.0])),
+        ("s2.NPY", floats(&[1, 2], &[3.0, 4.0])),
+        ("a/s99.npy", floats(&[2], &[1.0, 2.0])),
+        ("._s2.npy", vec![0]),
+        (".cache/s.npy", vec![0]),
+        ("preview.png", vec![0]),
+        ("README", vec![]),
+    ]);
+    let all = |name| read_with(&folder.path().join(name), &[input("x", DType::F32, [1, 2])], Preprocessing::default());
+    assert_eq!(flat(all("")), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    assert_eq!(flat(all("s*.npy")), [3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    assert!(all("*.wav").unwrap_err().contains("no samples"));
+}
+
+#[test]
+fn a_walk_takes_the_picked_samples_and_goes_on_after_a_bad_file() {
+    let values = [0.0, 1.0, 2.0, 3.0];
+    let folder = folder(&[("a.npy", floats(&[4], &values)), ("b.npy", vec![]), ("c.npy", floats(&[4], &values))]);
+    let feed = Feed::new(vec![input("x", DType::F32, [1])], Preprocessing::default(), None).unwrap();
+    let mut seen = vec![];
+    let walked = Samples::open(folder.path(), None, feed).unwrap().walk(&[1, 3, 4, 7], |number, sample| {
+        seen.push((
+            number,
+            sample.map(|sample| sample[0].values::<f32>()[0]).map_err(|e| e.to_string().contains("b.npy")),
+        ));
+        Ok::<_, ()>(())
+    });
+    assert_eq!((walked, seen), (Ok(()), vec![(1, Ok(1.0)), (3, Ok(3.0)), (4, Err(true)), (7, Ok(2.0))]));
+}
+
+#[test]
+fn channels_move_on_request() {
+    let (first, last) = ([0.0, 1.0, 2.0, 3.0, 4.0, 5.0], [0.0, 2.0, 4.0, 1.0, 3.0, 5.0]);
+    let moved = |dims: &[usize], values: &[f32], layout, shape: [usize; 4]| {
+        let steps = Preprocessing { layout: Some(layout), ..Default::default() };
+        flat(read_with(folder(&[("s.npy", floats(dims, values))]).path(), &[input("x", DType::F32, shape)], steps))
+    };
+    assert_eq!(moved(&[1, 3, 1, 2], &first, Layout::ChannelsFirst, [1, 1, 2, 3]), last.map(f64::from));
+    assert_eq!(moved(&[1, 1, 2, 3], &last, Layout::ChannelsLast, [1, 3, 1, 2]), first.map(f64::from));
+    assert_eq!(moved(&[1, 1, 2, 3], &last, Layout::ChannelsLast, [1, 1, 2, 3]), last.map(f64::from));
+}
+
+#[test]
+fn tiling_repeats_and_cuts() {
+    assert_eq!(tiled(&Tensor::new([2, 2], vec![1i16, 2, 3, 4]), &[3, 1]).values::<i16>(), [1, 3, 1]);
+    assert_eq!(tiled(&Tensor::new([2, 2], vec![1i16, 2, 3, 4]), &[2, 3]).values::<i16>(), [1, 2, 1, 3, 4, 3]);
+}
+
+#[test]
+fn sound_is_cut_to_the_length_of_the_input() {
+    let mut file = Cursor::new(vec![]);
+    let spec = WavSpec { channels: 2, sample_rate: 16000, bits_per_sample: 16, sample_format: SampleFormat::Int };
+    let mut wav = WavWriter::new(&mut file, spec).unwrap();
+    (0..5i16).flat_map(|frame| [frame * 4096, 0]).for_each(|value| wav.write_sample(value).unwrap());
+    wav.finalize().unwrap();
+    let file = file.into_inner();
+    let of = |dtype, shape: Vec<Dim>| flat(read("s.wav", &file, &[input("x", dtype, shape)]));
+    assert_eq!(of(DType::F32, vec![1.into(), 2.into()]), [0.0, 0.0625, 0.125, 0.1875]);
+    assert_eq!(of(DType::F32, vec![1.into(), 6.into(), 1.into()])[4..], [0.25, 0.0]);
+    assert_eq!(of(DType::I16, vec![Dim::symbol("batch"), Dim::symbol("time")]), [0.0, 2048.0, 4096.0, 6144.0, 8192.0]);
+    assert_refused("s.wav", &file, &[input("x", DType::F32, [1, 2, 2])], "not a waveform");
+    assert_refused("s.wav", &file[..file.len() - 8], &[input("x", DType::F32, [1, 2])], "cut short");
+}
+
+#[test]
+fn raw_data_must_have_the_right_length() {
+    let (inputs, data) = ([input("x", DType::F32, [1, 2])], Tensor::vector(vec![1f32, 2.0, 3.0, 4.0]));
+    assert_eq!(read("s.bin", data.bytes(), &inputs).unwrap().len(), 2);
+    assert_refused("s.bin", &data.bytes()[..12], &inputs, "a sample is 8 bytes");
+    let folder = folder(&[("a.bin", data.bytes()[..8].into()), ("b.bin", vec![3, 4])]);
+    assert!(read_with(folder.path(), &inputs, Preprocessing::default()).unwrap_err().contains("--mean"));
+    let halved = Preprocessing { std: vec![2.0], ..Default::default() };
+    assert_eq!(flat(read_with(folder.path(), &inputs, halved)), [0.5, 1.0, 1.5, 2.0]);
+}

@@ -1,0 +1,90 @@
+//! Features and labels as text.
+
+use std::path::{Path, PathBuf};
+
+use planish_data::LabelReader;
+use planish_ir::DType;
+
+use crate::files::{flat, folder};
+use crate::{assert_refused, floats, input, read};
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn every_way_to_save_a_table_reads_alike() {
+    let inputs = [input("x", DType::F32, [1, 3])];
+    let texts = [
+        "1.5,-2,3\n4,5,0.25\n",
+        "\u{feff}1.5,-2,3\r\n\r\n4,5,0.25",
+        "Measurements, spring\n\na,b,c\n\"1.5\", -2 ,3,\n,,,\n4,5,2.5e-1,\n",
+        "a;b;c\r1,5;-2;3\r4;5;0,25\r",
+        "1.5\t\u{2212}2\t3\n4\t5\t0.25\n",
+        "# a b c\n 1.5  -2  3\n 4  5  0.25\n",
+        ",0,1,2\n0,1.5,-2,3\n1,4,5,0.25\n",
+    ];
+    for file in texts.map(Vec::from).into_iter().chain([utf16(texts[0])]) {
+        assert_eq!(flat(read("s.csv", &file, &inputs)), [1.5, -2.0, 3.0, 4.0, 5.0, 0.25], "{}", file.escape_ascii());
+    }
+    let refused = |text: &str, words| assert_refused("s.csv", text.as_bytes(), &inputs, words);
+    refused("1;2;3\n1,234;5;6\n", r#"sample 1, column 1: "1,234" is ambiguous"#);
+    refused("1,2,3\n4,,6\n", "column 2: the cell is empty");
+    refused("1,x,3\n4,5,6\n", r#"sample 0, column 2: "x" is not a number"#);
+    refused("1,2,3\n1,2,3\n4,5,6,7\n", "4 cells");
+    refused("1,2,3,0\n4,5,6,1\n", "--label-column");
+    refused("a,b,c\n", "no samples");
+}
+
+/// The labels of three files for three classes.
+fn labels(name: &str, contents: impl Into<Vec<u8>>, files: [&str; 3]) -> Result<Vec<usize>, String> {
+    let mut all: Vec<_> = files.iter().map(|&file| (file, vec![])).collect();
+    all.extend((!name.is_empty()).then(|| (name, contents.into())));
+    let folder = folder(&all);
+    let paths: [PathBuf; 3] = files.map(|file| folder.path().join(file));
+    let files: Vec<(&Path, usize)> = paths.iter().map(|path| (path.as_path(), 1)).collect();
+    let path = &folder.path().join(name);
+    let reader = LabelReader { path, column: None, offset: 0, classes: 3, dims: &[1], files: &files, samples: 3 };
+    reader.read().map(|labels| labels.classes).map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_way_to_save_labels_reads_alike() {
+    let files = ["a.png", "b c.png", "d.png"];
+    let texts = [
+        "2\n0\n1\n",
+        "2,0,1",
+        "2 0 1\n",
+        "Test set\r\n\r\nanswer\r\n2.0\r\n0\r\n\r\n1e0\r\n",
+        "label\nsea lion\ncat\ndog\n",
+        "1,2\n2,0\n3,1\n",
+        "d.png 1\nphotos\\a.png 2\n\"b c.png\" 0\nother.png 1\n",
+        "My labels\nsize;class;file\n7;1;d\n8;2;a\n9;0;b c\n",
+    ];
+    for file in texts.map(Vec::from).into_iter().chain([utf16(texts[0])]) {
+        assert_eq!(labels("l.txt", file.clone(), files), Ok(vec![2, 0, 1]), "{}", file.escape_ascii());
+    }
+    let one_hot = [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0];
+    assert_eq!(labels("l.npy", floats(&[3, 3], &one_hot), files), Ok(vec![2, 0, 1]));
+    assert_eq!(labels("", "", ["x/3.png", "cat/1.png", "dog/2.png"]), Ok(vec![2, 0, 1]));
+    assert_eq!(
+        labels("l.csv", "y/1.png,0\nx/1.png,2\nz/1.png,1", ["x/1.png", "y/1.png", "z/1.png"]),
+        Ok(vec![2, 0, 1])
+    );
+}
+
+#[test]
+fn ambiguous_labels_are_refused_with_the_cause() {
+    let refused = |text: &str, words: &str| {
+        let message = labels("l.csv", text, ["a.png", "b.png", "c.png"]).unwrap_err();
+        assert!(message.contains("l.csv") && message.contains(words), "{message}");
+    };
+    refused("0\n2\n0\n1\n", "labels for 4 samples, but there are 3");
+    refused("3\n1\n2\n", "--label-offset");
+    refused("2\n?\n1\n", r#"sample 1 has label "?""#);
+    refused("cat\ndog\ncat\n", "2 names of classes");
+    refused("2,1\n0,1\n0,2\n", "--label-column");
+    refused("a.png,1\nb.png,2\n", "no row names");
+    refused("a.png,1\nb.png,2\nc.png,0\nb.png,1\n", "two labels");
+    refused("", "no labels");
+}

@@ -1,0 +1,271 @@
+//! Samples that are checked against a model's inputs, and picked.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use planish_data::{Feed, Input, LabelReader, Sizes, Spool};
+use planish_ir::Tensor;
+
+use super::{LabelSource, Samples, Source};
+use crate::{Error, ErrorKind, Model, Observer, Port, Result};
+
+/// At least one sample. A position counts the picked ones; a number counts all.
+pub(crate) struct Bound<'a> {
+    samples: &'a Samples,
+    origin: Origin<'a>,
+    feed: Feed,
+    inputs: Vec<Port>,
+    /// The number of the sample at each position.
+    picked: Vec<usize>,
+    /// The sizes that the picked samples have, each once, in rising order.
+    all_sizes: Vec<Sizes>,
+    tiled_to: Option<Sizes>,
+    must_be_finite: bool,
+}
+
+enum Origin<'a> {
+    Files(planish_data::Samples),
+    Memory(&'a [Vec<crate::Tensor>]),
+    Spooled(&'a Spool),
+}
+
+fn bad(reason: impl Display) -> Error {
+    ErrorKind::Samples.because(reason)
+}
+
+pub(super) fn feed(
+    inputs: &[Port],
+    preprocessing: &super::Preprocessing,
+    label_column: Option<String>,
+) -> Result<Feed> {
+    let inputs = inputs.iter().map(|port| Input { name: port.name().to_owned(), ty: port.ty.clone() });
+    Feed::new(inputs.collect(), preprocessing.plain(), label_column).map_err(|reason| ErrorKind::Usage.because(reason))
+}
+
+impl<'a> Bound<'a> {
+    pub(super) fn new(samples: &'a Samples, model: &Model, must_be_finite: bool) -> Result<Self> {
+        let (options, inputs) = (&samples.options, samples.tiled_from.clone().unwrap_or_else(|| model.inputs()));
+        let feed = feed(&inputs, &options.preprocessing, options.label_column.clone())?;
+        let origin = match &samples.source {
+            Source::Files(path) => {
+                Origin::Files(planish_data::Samples::open(path, samples.label_file(), feed.clone()).map_err(bad)?)
+            }
+            Source::Memory(samples) => Origin::Memory(samples),
+            Source::Spooled(spool) => Origin::Spooled(spool),
+        };
+        let sizes = || model.inputs().iter().filter_map(|port| port.ty.shape.fixed()).collect();
+        let tiled_to = samples.tiled_from.is_some().then(sizes);
+        let mut bound =
+            Self { samples, origin, feed, inputs, picked: vec![], all_sizes: vec![], tiled_to, must_be_finite };
+        if let Origin::Files(files) = &bound.origin {
+            files.remarks().for_each(|remark| bound.note(&*model.observer, remark));
+        }
+        let (shard, shards) = options.shard.unwrap_or((0, 1));
+        if shard >= shards || options.limit == Some(0) {
+            return Err(ErrorKind::Usage.because("the limit must be above 0, and the shard below the number of shards"));
+        }
+        let count = bound.total().min(options.limit.unwrap_or(usize::MAX));
+        bound.picked = evenly(count, bound.total()).skip(shard).step_by(shards).collect();
+        if bound.picked.is_empty() {
+            return Err(bad(if count == 0 { "there are no samples" } else { "there are no samples in this shard" }));
+        }
+        bound.find_sizes()?;
+        Ok(bound)
+    }
+
+    fn note(&self, observer: &dyn Observer, remark: &str) {
+        if self.samples.is_news(remark.to_owned()) {
+            observer.note(remark);
+        }
+    }
+
+    fn total(&self) -> usize {
+        match &self.origin {
+            Origin::Files(files) => files.count(),
+            Origin::Memory(samples) => samples.len(),
+            Origin::Spooled(spool) => spool.count(),
+        }
+    }
+
+    fn find_sizes(&mut self) -> Result<()> {
+        let (mut found, mut first_error) = (std::collections::BTreeSet::new(), None);
+        for &number in &self.picked {
+            let blame = |reason| self.blame_number(number, reason);
+            let sizes = match &self.origin {
+                Origin::Files(files) => files.sizes(number).cloned().map_err(bad),
+                Origin::Memory(all) => self.feed.sizes(all[number].iter().map(crate::Tensor::shape)).map_err(blame),
+                Origin::Spooled(spool) => self.feed.sizes(spool.shapes(number)).map_err(blame),
+            };
+            match sizes {
+                Ok(sizes) => drop(found.insert(sizes)),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        self.all_sizes = found.into_iter().collect();
+        first_error.filter(|_| !self.samples.options.skip_bad || self.all_sizes.is_empty()).map_or(Ok(()), Err)
+    }
+
+    /// Drops the samples that cannot be read, and those for which `bad_node` names a node.
+    pub(super) fn skip_bad(
+        &mut self,
+        model: &Model,
+        mut bad_node: impl FnMut(&[Tensor]) -> Result<Option<String>>,
+    ) -> Result<()> {
+        const NAMED: usize = 5;
+        let (mut good, mut reasons, mut done, total) = (vec![], vec![], 0, self.count());
+        self.read(&self.picked, |number, sample| -> Result<()> {
+            let blame = |node| self.blame_number(number, format_args!("node `{node}` gives NaN or infinity"));
+            let fault = match sample {
+                Ok(sample) => bad_node(&sample)?.map(blame),
+                Err(error) => Some(error),
+            };
+            match fault {
+                Some(error) if reasons.len() < NAMED => reasons.push(error.to_string()),
+                Some(_) => {}
+                None => good.push(number),
+            }
+            done += 1;
+            model.observer.progress("checking samples", done, total);
+            Ok(())
+        })?;
+        if good.is_empty() {
+            return Err(bad(format_args!("all {total} samples are bad; the first is {}", reasons[0])));
+        }
+        reasons.dedup();
+        let (skipped, reasons) = (total - good.len(), reasons.join("\n  "));
+        let warning = format!("skipped {skipped} bad samples of {total}, starting with:\n  {reasons}");
+        if skipped > 0 && self.samples.is_news(warning.clone()) {
+            model.observer.warning(&warning);
+        }
+        self.picked = good;
+        self.find_sizes()
+    }
+
+    pub fn count(&self) -> usize {
+        self.picked.len()
+    }
+
+    /// Which of all the samples is at this position of a walk.
+    pub fn number(&self, position: usize) -> usize {
+        self.picked[position.min(self.count() - 1)]
+    }
+
+    /// The shape of each input's tensors; where they differ, that of the largest sample.
+    pub fn input_sizes(&self) -> Sizes {
+        let elements = |sizes: &&Sizes| sizes.iter().map(|dims| dims.iter().product::<usize>()).sum::<usize>();
+        self.tiled_to.as_ref().or(self.all_sizes.iter().max_by_key(elements)).cloned().unwrap_or_default()
+    }
+
+    /// Before any tiling.
+    pub fn differ_in_shape(&self) -> bool {
+        self.all_sizes.len() > 1
+    }
+
+    /// A sample, repeated to the sizes of the largest.
+    pub fn tiled(&self, sample: Vec<crate::Tensor>) -> Vec<crate::Tensor> {
+        let tile =
+            |(tensor, sizes): (&crate::Tensor, Vec<usize>)| crate::Tensor(planish_data::tiled(&tensor.0, &sizes));
+        sample.iter().zip(self.input_sizes()).map(tile).collect()
+    }
+
+    /// Names the file and the sample at this position of a walk.
+    pub fn blame(&self, position: usize, reason: impl Display) -> Error {
+        self.blame_number(self.number(position), reason)
+    }
+
+    fn blame_number(&self, number: usize, reason: impl Display) -> Error {
+        match &self.origin {
+            Origin::Files(files) => bad(files.blame(number, reason)),
+            _ => bad(format_args!("sample {number}, {reason}")),
+        }
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.samples.options.labels.is_some() || self.samples.options.label_column.is_some()
+    }
+
+    /// The labels of each position in turn, where one sample's have the shape `dims`.
+    pub fn labels(&self, model: &Model, dims: &[usize], classes: usize) -> Result<Vec<usize>> {
+        let options = &self.samples.options;
+        let files = if let Origin::Files(files) = &self.origin { files.files() } else { vec![] };
+        let (column, offset, samples) = (options.label_column.as_deref(), options.label_offset, self.total());
+        let reader = |path| LabelReader { path, column, offset, classes, dims, files: &files, samples };
+        let labels = match (&options.labels, &files[..]) {
+            (Some(LabelSource::Classes(classes)), _) => reader(Path::new("labels")).check(classes),
+            (Some(LabelSource::File(path)), _) => reader(path).read(),
+            (None, &[(table, _)]) if planish_data::is_table(table) => reader(table).read(),
+            (None, _) => return Err(ErrorKind::Usage.because("--label-column needs --labels, or one table of samples")),
+        };
+        let (labels, rows) = (labels.map_err(bad)?, dims.iter().product());
+        labels.remarks.iter().for_each(|remark| self.note(&*model.observer, remark));
+        Ok(self.picked.iter().flat_map(|number| &labels.classes[number * rows..][..rows]).copied().collect())
+    }
+
+    /// Gives `visit` each sample in the inputs' stored types, and tells the model's observer how far `task` has come.
+    pub fn walk<E: From<Error>>(
+        &self,
+        model: &Model,
+        task: &str,
+        visit: impl FnMut(&[Tensor]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.walk_some(self.count(), model, task, visit)
+    }
+
+    /// As [`Bound::walk`], over `count` samples at most, evenly spaced.
+    pub(super) fn walk_some<E: From<Error>>(
+        &self,
+        count: usize,
+        model: &Model,
+        task: &str,
+        mut visit: impl FnMut(&[Tensor]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let numbers: Vec<usize> = evenly(count.min(self.count()), self.count()).map(|at| self.picked[at]).collect();
+        let mut done = 0;
+        model.observer.progress(task, 0, numbers.len());
+        self.read(&numbers, |_, sample| {
+            visit(&sample.map_err(|error| bad(format_args!("{error}; mend it, or give --skip-bad-samples")))?)?;
+            done += 1;
+            model.observer.progress(task, done, numbers.len());
+            Ok(())
+        })
+    }
+
+    fn read<E>(
+        &self,
+        numbers: &[usize],
+        mut visit: impl FnMut(usize, Result<Vec<Tensor>>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut step = |number, sample: Result<_>| visit(number, sample.and_then(|sample| self.finish(number, sample)));
+        let fit = |number, sample: &[Tensor]| self.feed.fit(sample).map_err(|reason| self.blame_number(number, reason));
+        match &self.origin {
+            Origin::Files(files) => files.walk(numbers, |number, sample| step(number, sample.map_err(bad))),
+            Origin::Memory(samples) => numbers.iter().try_for_each(|&number| {
+                step(number, fit(number, &samples[number].iter().map(|tensor| tensor.0.clone()).collect::<Vec<_>>()))
+            }),
+            Origin::Spooled(spool) => numbers.iter().try_for_each(|&number| {
+                let sample = spool.read(number).map_err(|error| ErrorKind::System.because(error));
+                step(number, sample.and_then(|sample| fit(number, &sample)))
+            }),
+        }
+    }
+
+    fn finish(&self, number: usize, sample: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        if self.must_be_finite {
+            self.check_finite(&sample).map_err(|reason| self.blame_number(number, reason))?;
+        }
+        let Some(sizes) = &self.tiled_to else { return Ok(sample) };
+        Ok(sample.iter().zip(sizes).map(|(tensor, sizes)| planish_data::tiled(tensor, sizes)).collect())
+    }
+
+    /// Names the first input and element that is NaN or infinite.
+    pub fn check_finite(&self, sample: &[Tensor]) -> Result<(), String> {
+        sample.iter().zip(&self.inputs).try_for_each(|(tensor, port)| {
+            planish_data::check_finite(tensor).map_err(|reason| format!("input {:?}: {reason}", port.name()))
+        })
+    }
+}
+
+/// `count` of the numbers below `total`. Samples are often sorted by class, so the first ones would not do.
+fn evenly(count: usize, total: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |at| at * total / count)
+}
