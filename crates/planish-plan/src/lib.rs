@@ -9,6 +9,7 @@
 //! This crate is internal to planish. Its API changes without notice.
 
 pub mod arena;
+pub mod cost;
 pub mod fuse;
 mod layer;
 mod layout;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use planish_kernel::{Arch, Cpu, Dot};
 
+use crate::cost::MULTIPLIES_PER_CYCLE;
 use crate::{Anchor, Contraction, Plan, Scheme, Spec, WEIGHTS, Weights};
 
 /// The part of a contraction's result that stays in registers while it is summed.
@@ -124,7 +125,7 @@ impl Tile {
         };
         let dots = dots + widening * self.vectors as f64;
         // Loads also take decoder slots, and those of weights may miss the first-level cache.
-        (dots / 2.0).max(loads / 2.0).max(latency) + 0.04 * pixels as f64 + 0.1 * self.vectors as f64
+        (dots / MULTIPLIES_PER_CYCLE).max(loads / 2.0).max(latency) + 0.04 * pixels as f64 + 0.1 * self.vectors as f64
     }
 }
 

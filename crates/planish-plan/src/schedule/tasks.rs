@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use super::part::{ROWS, part};
 use super::{bands, winograd};
+use crate::cost::{Precision, Rates, Work};
 use crate::{Anchor, Home, Plan, Spec, Step, WEIGHTS};
 
-/// A task of this many cycles repays moving its data from one core's cache to another's.
-const LARGE_TASK_CYCLES: usize = 100_000;
+/// A task of this many nanoseconds repays moving its data from one core's cache to another's.
+const LARGE_TASK: usize = 31_000;
 /// A task of this many repays waking a thread, when its data is in that thread's cache already.
-const SMALL_TASK_CYCLES: usize = 2_500;
+const SMALL_TASK: usize = 780;
 /// With fewer pixels than this in each task, a layer waits for its weights, so threads had better share those out.
 const LEAST_TASK_PIXELS: usize = 20;
 
@@ -17,23 +18,23 @@ const LEAST_TASK_PIXELS: usize = 20;
 #[derive(Clone, Copy)]
 pub struct Sharing {
     threads: usize,
-    least_cycles: usize,
+    least_time: usize,
 }
 
 impl Sharing {
     /// Where large steps do most of the work, the small ones between them are shared too, so that data stays put.
     pub fn of(plan: &Plan, threads: usize) -> Sharing {
-        let costs = || plan.steps.iter().map(|step| cycles(plan, step));
-        let large: usize = costs().filter(|&cycles| cycles >= 2 * LARGE_TASK_CYCLES).sum();
-        Sharing { threads, least_cycles: if 2 * large > costs().sum() { SMALL_TASK_CYCLES } else { LARGE_TASK_CYCLES } }
+        let costs = || plan.steps.iter().map(|step| nanoseconds(plan, step));
+        let large: usize = costs().filter(|&time| time >= 2 * LARGE_TASK).sum();
+        Sharing { threads, least_time: if 2 * large > costs().sum() { SMALL_TASK } else { LARGE_TASK } }
     }
 }
 
-pub fn emit(plan: &mut Plan, chain: &[Step], Sharing { threads, least_cycles }: Sharing) {
+pub fn emit(plan: &mut Plan, chain: &[Step], Sharing { threads, least_time }: Sharing) {
     let last = &chain[chain.len() - 1];
     // Decided for the whole layer, since it changes how floats round.
     let patch = winograd::choose(plan, last).filter(|_| chain.len() == 1);
-    let tasks = threads.min(chain.iter().map(|step| cycles(plan, step)).sum::<usize>() / least_cycles);
+    let tasks = threads.min(chain.iter().map(|step| nanoseconds(plan, step)).sum::<usize>() / least_time);
     let last = &if tasks > 1 && chain.len() == 1 { with_one_column(last) } else { last.clone() };
     let cut = if chain.len() > 1 { Some((ROWS, 1)) } else { best_cut(plan, last, tasks, patch) };
     let (axis, ranges) = match cut {
@@ -68,14 +69,18 @@ fn with_one_column(step: &Step) -> Step {
     step
 }
 
-/// A rough cost, which only has to tell large steps from small ones.
-fn cycles(plan: &Plan, step: &Step) -> usize {
+/// A rough time, which only has to tell large steps from small ones.
+fn nanoseconds(plan: &Plan, step: &Step) -> usize {
     let terms = step.spec.formula.terms.len() + if step.spec.anchor == Anchor::Elementwise { 0 } else { 4 };
-    let elements: usize = step.spec.dims.iter().product();
-    let widens = matches!(&step.spec.anchor, Anchor::Contraction(contraction) if contraction.dtype.is_float());
-    let weights = step.spec.args.get(WEIGHTS).filter(|_| !widens);
-    let multiplies = step.macs as usize / weights.map_or(1, |w| 4 / w.storage.elem.bytes().min(4));
-    (multiplies + elements * terms) / (2 * plan.cpu.lanes()) + weight_bytes(plan, step) / 16
+    let (elements, macs) = (step.spec.dims.iter().product::<usize>(), step.macs as f64);
+    let rates = Rates::of_cpu(plan.cpu);
+    let multiplying = match &step.spec.anchor {
+        Anchor::Contraction(contraction) => macs / rates.speed(Precision::of_dtype(contraction.dtype)).products,
+        _ => macs / rates.speed(Precision::F32).taps,
+    };
+    let rest =
+        Work { operations: (elements * terms) as f64, bytes: weight_bytes(plan, step) as f64, ..Work::default() };
+    (1e3 * (multiplying + rates.time(&rest))) as usize
 }
 
 fn weight_bytes(plan: &Plan, step: &Step) -> usize {

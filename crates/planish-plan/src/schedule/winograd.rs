@@ -9,6 +9,7 @@ use planish_kernel::{Dot, Elem};
 
 use super::cache_bytes;
 use super::part::{ROWS, part};
+use crate::cost::{Precision, Product, Rates};
 use crate::*;
 
 /// The matrices that take three taps to points, times [`Winograd::denominator`]. The last row of the larger is a quarter
@@ -88,22 +89,9 @@ impl Conv {
 /// The size of patch that is estimated to beat the direct sum, if one does.
 pub fn choose(plan: &Plan, step: &Step) -> Option<usize> {
     let conv = Conv::of(plan, step)?;
-    let (dims, lanes, bytes) = (&step.spec.dims, plan.cpu.lanes(), conv.dtypes().0.size());
-    let [inputs, outputs] = [conv.inputs, conv.outputs].map(|channels| channels.div_ceil(lanes) as f64);
-    let cycles = |pixels: usize, matrices: usize| {
-        let multiplying = (pixels * matrices * conv.inputs * bytes) as f64 * outputs / 8.0;
-        // Transformed weights are up to four times as large, and large ones come from main memory.
-        let weight_bytes = (matrices * conv.inputs * conv.outputs * bytes) as f64;
-        let reading = weight_bytes / if weight_bytes > 1e6 { 5.0 } else { 16.0 };
-        multiplying.max(reading) + 0.25 * multiplying.min(reading)
-    };
-    let with_patches = |size: usize| {
-        let (patches, points) = (dims[0] * dims[1].div_ceil(size) * dims[2].div_ceil(size), (size + 2).pow(2));
-        cycles(patches, points) + (patches * points) as f64 * (2.5 * inputs + 3.5 * outputs)
-    };
-    let direct = cycles(dims[..3].iter().product(), 9);
-    let sizes = [2, 4].into_iter().filter(|&size| with_patches(size) < 0.9 * direct && conv.is_exact(size));
-    sizes.min_by(|&a, &b| with_patches(a).total_cmp(&with_patches(b)))
+    let product = Product::three_by_three([0, 1, 2].map(|axis| step.spec.dims[axis]), conv.inputs, conv.outputs);
+    let choices = Rates::of_cpu(plan.cpu).winograd_choices(&product, Precision::of_dtype(conv.contraction.dtype));
+    choices.map(|(size, _)| size).find(|&size| conv.is_exact(size))
 }
 
 /// Appends the three steps of each band of a convolution.
