@@ -90,8 +90,13 @@ fn link<A: Isa + EntryPoints>(programs: &[Program], options: &Options) -> Result
     let (mut asm, mut data) = (Assembly::new(options.comments), Data::default());
     let (mut kernels, mut reports, mut variants) = (Vec::new(), Vec::new(), Vec::new());
     for program in programs {
-        let compiled: Result<Vec<_>, Error> =
-            program.kernels.par_iter().map(|kernel| compile_kernel::<A>(kernel, program.cpu, options)).collect();
+        let step = tracing::Span::current();
+        let compile = |kernel: &Kernel| {
+            let _step = step.enter();
+            tracing::debug!("compiling {:?}", kernel.name);
+            compile_kernel::<A>(kernel, program.cpu, options)
+        };
+        let compiled: Result<Vec<_>, Error> = program.kernels.par_iter().map(compile).collect();
         let mut starts = Vec::new();
         for (index, (kernel, report)) in compiled?.into_iter().enumerate() {
             A::align(&mut asm, LINE);

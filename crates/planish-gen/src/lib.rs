@@ -69,6 +69,7 @@ fn locate_flag(plan: &Plan, control: Control<View>) -> Control {
     };
     match control {
         Control::Label(label) => Control::Label(label),
+        Control::Fail => Control::Fail,
         Control::Jump { to, unless } => Control::Jump { to, unless: unless.map(offset) },
     }
 }

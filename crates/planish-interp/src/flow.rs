@@ -27,6 +27,10 @@ pub(crate) fn branch(then: &Graph, otherwise: &Graph, inputs: &[&Tensor]) -> Res
     run_static(if holds(inputs[0]) { then } else { otherwise }, &arguments)
 }
 
+pub(crate) fn require(node: &Node, inputs: &[&Tensor]) -> Result<Vec<Tensor>, Error> {
+    if holds(inputs[1]) { Ok(vec![inputs[0].clone()]) } else { Err(Error::Unmet { name: node.name.to_string() }) }
+}
+
 /// Runs a graph on its caller's inputs and moves `state` on. A stream starts from a copy of [`Graph::state`].
 pub fn run_with_state(graph: &Graph, inputs: &[Tensor], state: &mut Vec<Tensor>) -> Result<Vec<Tensor>, Error> {
     let mut outputs = run(graph, &[inputs, state].concat())?;

@@ -34,6 +34,8 @@ pub enum Error {
     Opaque { name: String, op: String },
     #[error("loop `{name}` has not ended after {steps} steps")]
     Endless { name: String, steps: usize },
+    #[error("a check in node `{name}` failed; if it writes to a list, raise --list-capacity")]
+    Unmet { name: String },
 }
 
 /// Larger results are refused, since a failed allocation would end the process.
@@ -94,7 +96,7 @@ fn execute(graph: &Graph, inputs: &[Tensor], keep: Keep) -> Result<Vec<Option<Te
 }
 
 /// Whether [`eval`] knows the node's meaning: it has no quantized type, or it only moves elements. Bodies are not
-/// looked into, so a node that has them does not count.
+/// looked into, so a node that has them does not count. Nor does a check, which may fail only when it runs.
 pub fn can_eval(graph: &Graph, node: &Node) -> bool {
     let only_moves = matches!(
         node.op,
@@ -106,7 +108,7 @@ pub fn can_eval(graph: &Graph, node: &Node) -> bool {
             | Op::Gather { .. }
     );
     let is_plain = node.inputs.iter().chain(&node.results).all(|&value| !graph.ty(value).is_quantized());
-    only_moves || (is_plain && !matches!(node.op, Op::Opaque { .. }) && !node.op.has_bodies())
+    only_moves || (is_plain && !matches!(node.op, Op::Opaque { .. } | Op::Require) && !node.op.has_bodies())
 }
 
 /// A composite means what its expansion does.
@@ -126,6 +128,7 @@ pub fn eval(graph: &Graph, node: &Node, inputs: &[&Tensor]) -> Result<Vec<Tensor
         Op::Opaque { name, .. } => return Err(Error::Opaque { name: node.name.to_string(), op: name.clone() }),
         Op::While { condition, body } => return flow::repeat(node, condition, body, inputs),
         Op::If { then, otherwise } => return flow::branch(then, otherwise, inputs),
+        Op::Require => return flow::require(node, inputs),
         _ => {}
     }
     if !can_eval(graph, node) {

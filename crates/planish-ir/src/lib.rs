@@ -11,6 +11,7 @@ mod expand;
 mod flow;
 mod graph;
 mod infer;
+mod limits;
 mod op;
 pub mod pattern;
 mod recurrent;

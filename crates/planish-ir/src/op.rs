@@ -305,6 +305,8 @@ pub enum Op {
         otherwise: Body,
     },
     Recurrent(Recurrent),
+    /// Gives `x` if its second input, one `bool`, is true. Otherwise the run fails. It goes away with an unused result.
+    Require,
 
     /// From f32 or from another quantized type to the result's quantized type, saturating.
     Quantize,

@@ -149,6 +149,7 @@ impl Op {
 
             Op::While { .. } => row("while", 1..=usize::MAX, Never, Fixed, infer::while_loop),
             Op::If { .. } => row("if", 1..=usize::MAX, Never, Fixed, infer::branch),
+            Op::Require => row("require", 2..=2, Never, Fixed, infer::require),
             Op::Recurrent(layer) => {
                 let name = match layer.cell {
                     Cell::Lstm => "lstm",

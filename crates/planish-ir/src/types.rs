@@ -207,6 +207,7 @@ pub struct Type {
 
 /// No tensor is larger, which leaves later stages room to add and multiply sizes without overflow.
 const MAX_BYTES: u64 = 1 << 40;
+const MAX_RANK: usize = 32;
 
 impl Type {
     pub fn new(elem: impl Into<Elem>, shape: impl Into<Shape>) -> Self {
@@ -238,6 +239,7 @@ impl Type {
 
     /// Checks that the size is sane and that the quantization fits the storage and the shape.
     pub(crate) fn check(&self) -> Result<()> {
+        ensure!(self.rank() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", self.rank());
         let mut sizes = self.shape.iter().filter_map(Dim::fixed);
         sizes
             .try_fold(self.dtype.size() as u64, |bytes, size| bytes.checked_mul(size.max(1) as u64))

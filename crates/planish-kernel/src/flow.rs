@@ -9,7 +9,12 @@ pub enum Control<F = usize> {
     Label(usize),
     /// Goes to a label, unless there is a flag and it is set. Only a loop jumps backwards, from its end to its start.
     Jump { to: usize, unless: Option<F> },
+    /// Ends the run with [`CHECK_FAILED`].
+    Fail,
 }
+
+/// What `run` returns if a check inside the model fails.
+pub const CHECK_FAILED: i32 = 2;
 
 /// Each control with the number of calls before it, in order.
 pub type Flow<F = usize> = Vec<(usize, Control<F>)>;
@@ -39,6 +44,7 @@ impl Program {
         let is_sound = |&(_, control): &(usize, Control)| match control {
             Control::Label(label) => count(label) == 1,
             Control::Jump { to, unless } => count(to) == 1 && unless.is_none_or(|flag| flag < self.workspace_bytes),
+            Control::Fail => true,
         };
         if !positions.is_sorted() || !self.flow.iter().all(is_sound) {
             return Err("a label or a jump is out of place");

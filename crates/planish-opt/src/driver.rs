@@ -46,7 +46,7 @@ impl<'a> Driver<'a> {
 
     fn run_one(&mut self, pass: &Pass, module: &Module, options: &Options) -> Result<Module, Error> {
         let blame = |reason| Error { pass: pass.name, reason };
-        let start = Instant::now();
+        let (_span, start) = (tracing::info_span!("pass", pass = pass.name).entered(), Instant::now());
         let functions = module.functions.iter().map(|function| {
             function.rewrite_nested(&mut |function| match pass.body {
                 Body::Graph(run) => run(function, options),
@@ -70,7 +70,7 @@ impl<'a> Driver<'a> {
         }
         self.rewrites += 1;
         if self.limit == Some(self.rewrites) {
-            let (op, name) = (node.op.name(), &node.name);
+            let (op, name) = (node.op.name(), node.name.escape_debug());
             tracing::info!("rewrite {} is the last: {} replaces {op} node `{name}`", self.rewrites, pass.name);
         }
         true

@@ -30,5 +30,9 @@ pub fn optimize(module: &Module, driver: &mut Driver) -> Result<Module, Error> {
 /// Optimizes, then leaves only plain floats and integers: what the interpreter and the planner want.
 /// Ports still tell their scale and zero point.
 pub fn lower(module: &Module, rounding: Rounding, driver: &mut Driver) -> Result<Module, Error> {
-    driver.run(PASSES, module, &Options { rounding })
+    // Fixing shapes can take a model past a limit, and so can expanding an op.
+    let check = |module: &Module| module.check_limits().map_err(|reason| Error { pass: "check-limits", reason });
+    check(module)?;
+    let lowered = driver.run(PASSES, module, &Options { rounding })?;
+    check(&lowered).map(|()| lowered)
 }

@@ -37,8 +37,9 @@ impl Pool {
     pub fn new(threads: usize) -> std::io::Result<Pool> {
         let mut pool = Pool { board: Arc::default(), workers: Vec::new() };
         for index in 1..threads {
-            let board = pool.board.clone();
-            pool.workers.push(thread::Builder::new().spawn(move || work(&board, index, threads))?);
+            let (board, step) = (pool.board.clone(), tracing::Span::current());
+            let worker = move || step.in_scope(|| work(&board, index, threads));
+            pool.workers.push(thread::Builder::new().spawn(worker)?);
         }
         Ok(pool)
     }
@@ -79,6 +80,7 @@ fn pause(polls: usize) {
 }
 
 fn work(board: &Board, index: usize, threads: usize) {
+    tracing::debug!("thread {index} of {threads} has started");
     for seen in 0.. {
         let mut polls = 0;
         while board.generation.load(Ordering::Acquire) == seen {

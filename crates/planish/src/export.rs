@@ -52,12 +52,15 @@ impl Model {
 
     /// Writes the model under `name`, and returns what is read back from there.
     pub(crate) fn stage(&self, staging: &Staging, name: &Path) -> Result<Self> {
-        let mut meant = self.clone();
+        let (_span, mut meant) = (tracing::info_span!("export").entered(), self.clone());
         let formats = [("tflite", Format::Tflite), ("onnx", Format::Onnx), ("pir", Format::Text)];
         let format = format_of(name, &formats)?;
         let contents = match format {
             Format::Tflite => meant.write_tflite()?,
-            Format::Onnx => planish_onnx::write(&self.module).map_err(|error| self.fault(error))?,
+            Format::Onnx => {
+                meant = meant.without_checks()?;
+                planish_onnx::write(&meant.module).map_err(|error| self.fault(error))?
+            }
             Format::Text => {
                 let (text, constants) = planish_ir::text::print_with_side_file(&self.module);
                 if !constants.is_empty() {

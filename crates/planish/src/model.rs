@@ -73,8 +73,9 @@ impl Model {
     /// [`Model::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        let start = Instant::now();
+        let (_span, start) = (tracing::info_span!("import").entered(), Instant::now());
         let (module, file_bytes, sources, extras) = read(path, options)?;
+        module.check_limits().map_err(|error| ErrorKind::Model.in_file(path, error))?;
         tracing::info!("import: {} nodes, {:.2?}", module.main().nodes().len(), start.elapsed());
         let model = Self {
             module,
@@ -153,6 +154,7 @@ impl Model {
     pub(crate) fn with_sizes(&self, input_sizes: &[Vec<usize>]) -> Result<Self> {
         let mut module = self.module.clone();
         module.functions[0] = self.graph().specialize(input_sizes).map_err(|error| self.fault(error))?;
+        module.check_limits().map_err(|error| self.fault(error))?;
         Ok(self.with_module(module))
     }
 

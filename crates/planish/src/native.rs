@@ -23,11 +23,13 @@ impl Native {
     }
 
     pub fn map(image: &Image) -> Result<Self> {
+        let _span = tracing::info_span!("load").entered();
         planish_runtime::Model::map(image).map(Self::new).map_err(blame)
     }
 
     /// Loads the shared library that was written from `image`.
     pub fn load(path: &Path, name: &str, image: &Image) -> Result<Self> {
+        let _span = tracing::info_span!("load").entered();
         planish_runtime::Model::load(path, name, image).map(Self::new).map_err(blame)
     }
 
@@ -72,6 +74,9 @@ fn blame(error: planish_runtime::Error) -> Error {
             ErrorKind::System.because(format_args!("{error}; leave --cpu out, or only `compile` for that CPU"))
         }
         planish_runtime::Error::Map(_) | planish_runtime::Error::Load { .. } => ErrorKind::System.because(error),
+        planish_runtime::Error::Status(planish_kernel::CHECK_FAILED) => ErrorKind::Samples.because(
+            "a check in the model failed; if it has a list, raise --list-capacity. --engine reference names the node",
+        ),
         _ => ErrorKind::Internal.because(error),
     }
 }

@@ -52,12 +52,13 @@ impl Model {
         if let Some(file) = &code.tune {
             self.tune(lowered.main(), cpu, file, &mut choices)?;
         }
-        let start = Instant::now();
+        let (span, start) = (tracing::info_span!("plan").entered(), Instant::now());
         let plan = planish_plan::plan_with(lowered.main(), cpu, &choices).map_err(|error| self.fault(error))?;
         tracing::info!("plan: {} steps, {:.2?}", plan.steps.len(), start.elapsed());
         self.dump("plan", || plan.to_string());
+        drop(span);
 
-        let start = Instant::now();
+        let (_span, start) = (tracing::info_span!("kernels").entered(), Instant::now());
         let program = planish_gen::generate(&plan);
         tracing::info!("kernels: {} for {}, {:.2?}", program.kernels.len(), program.cpu, start.elapsed());
         self.dump("kernels", || program.to_string());
@@ -65,7 +66,7 @@ impl Model {
     }
 
     pub(crate) fn assemble(&self, programs: &[Program], options: &planish_codegen::Options) -> Result<Image> {
-        let start = Instant::now();
+        let (_span, start) = (tracing::info_span!("machine-code").entered(), Instant::now());
         let image = planish_codegen::compile(programs, options).map_err(|error| self.blame_code(error))?;
         tracing::info!("machine code: {} bytes, {:.2?}", image.code_bytes(), start.elapsed());
         Ok(image)

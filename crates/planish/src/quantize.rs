@@ -67,7 +67,7 @@ impl Model {
             Effort::Full => planish_quant::Effort::Full,
             Effort::Fast => planish_quant::Effort::Fast,
         };
-        let start = Instant::now();
+        let (_span, start) = (tracing::info_span!("quantize").entered(), Instant::now());
         let unobserved = source.unobserved();
         let quantized = planish_quant::quantize(
             source.graph(),

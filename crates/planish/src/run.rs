@@ -93,7 +93,7 @@ impl Model {
         let samples = samples.bind_to_run(self)?;
         let mut runner = self.sized_by(&samples)?.runner(options)?;
         let unwritable = |error| cannot_write(path, error);
-        let names = self.outputs().into_iter().map(|port| port.name().to_owned());
+        let names = self.outputs().into_iter().enumerate().map(|(index, port)| npz_key(index, port.name()));
         let mut results = Results::new(names, samples.count()).map_err(unwritable)?;
         let (mut position, mut is_finite) = (0, true);
         samples.walk(self, "running", |sample| {
@@ -118,13 +118,24 @@ impl Model {
         is_same: fn(&planish_ir::Tensor, &planish_ir::Tensor) -> bool,
     ) -> Result<()> {
         samples.walk(self, "checking", |sample| {
-            let pairs = meant.run_stored(sample)?.into_iter().zip(written.run_stored(sample)?);
+            let pairs = match (meant.run_stored(sample), written.run_stored(sample)) {
+                // Noise may well fail a check in the model.
+                (Err(a), Err(b)) if [a.kind(), b.kind()] == [ErrorKind::Samples; 2] => return Ok(()),
+                (want, got) => want?.into_iter().zip(got?),
+            };
             match pairs.zip(self.outputs()).find(|((want, got), _)| !is_same(want, got)) {
                 Some((_, port)) => Err(self.bug(format_args!("what was written gives a wrong {:?}", port.name()))),
                 None => Ok(()),
             }
         })
     }
+}
+
+/// An output's name, or else its position if the name would lead out of the folder that the archive is unpacked in, or
+/// is more than a reader takes for a member's.
+fn npz_key(index: usize, name: &str) -> String {
+    let climbs = name.split(['/', '\\']).any(|part| part == "..");
+    if climbs || name.contains(char::is_control) || name.len() > 4096 { format!("arr_{index}") } else { name.into() }
 }
 
 impl Runner {
@@ -174,7 +185,10 @@ impl Runner {
                 if !self.stream {
                     *state = module.main().state().to_vec();
                 }
-                planish_interp::run_with_state(module.main(), inputs, state).map_err(|error| self.model.fault(error))?
+                planish_interp::run_with_state(module.main(), inputs, state).map_err(|error| match error {
+                    planish_interp::Error::Unmet { .. } => ErrorKind::Samples.in_file(&self.model.path, error),
+                    _ => self.model.fault(error),
+                })?
             }
         };
         let real = |(tensor, port): (_, Port)| planish_data::dequantize(tensor, &port.ty);

@@ -3,15 +3,33 @@
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
-
-use tempfile::TempDir;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::{Error, ErrorKind, Result};
+
+/// The folder of every [`Staging`] that is alive. Whoever makes, commits or removes one holds the lock.
+static SCRATCH_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn scratch_folders() -> MutexGuard<'static, Vec<PathBuf>> {
+    SCRATCH_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Removes the outputs that any thread has begun to write, for a program that is about to end, as on Ctrl-C.
+///
+/// Older outputs stay as they were. From then on, a thread that writes an output waits forever.
+pub fn abandon_outputs() {
+    let folders = scratch_folders();
+    for folder in folders.iter() {
+        // Its writer may add a file meanwhile.
+        while fs::remove_dir_all(folder).is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty) {}
+    }
+    std::mem::forget(folders);
+}
 
 /// A hidden folder on the destination's file system, where outputs are written under their final names and read back.
 /// Dropping it removes them, and leaves older outputs as they were.
 pub(crate) struct Staging {
-    scratch: TempDir,
+    scratch: PathBuf,
     /// As the user spelled it.
     destination: PathBuf,
     resolved: PathBuf,
@@ -23,9 +41,12 @@ impl Staging {
     pub fn new(destination: &Path, inputs: &[PathBuf]) -> Result<Self> {
         let resolved = resolve(destination).map_err(|error| cannot_write(destination, error))?;
         let existing = resolved.ancestors().find(|folder| folder.exists()).unwrap_or(&resolved);
+        let mut folders = scratch_folders();
         let scratch = tempfile::Builder::new().prefix(".planish-").tempdir_in(existing);
+        let scratch = scratch.map_err(|error| cannot_write(destination, error.kind().into()))?.keep();
+        folders.push(scratch.clone());
         Ok(Self {
-            scratch: scratch.map_err(|error| cannot_write(destination, error.kind().into()))?,
+            scratch,
             destination: destination.to_owned(),
             resolved,
             inputs: inputs.iter().filter_map(|input| input.canonicalize().ok()).collect(),
@@ -49,7 +70,7 @@ impl Staging {
         if resolved.is_dir() {
             return Err(cannot_write(&target, io::ErrorKind::IsADirectory.into()));
         }
-        Ok(self.scratch.path().join(name))
+        Ok(self.scratch.join(name))
     }
 
     pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
@@ -61,16 +82,31 @@ impl Staging {
     /// Moves every staged file into place, and returns where they are.
     pub fn commit(self) -> Result<Vec<PathBuf>> {
         let failed = |error| cannot_write(&self.destination, error);
-        let entries = fs::read_dir(self.scratch.path()).map_err(failed)?.map(|entry| Ok(entry?.file_name()));
+        let entries = fs::read_dir(&self.scratch).map_err(failed)?.map(|entry| Ok(entry?.file_name()));
         let mut names = entries.collect::<io::Result<Vec<_>>>().map_err(failed)?;
         names.sort();
         let staged = names.iter().map(|name| self.reserve(name)).collect::<Result<Vec<_>>>()?;
         let targets: Vec<PathBuf> = names.iter().map(|name| self.destination.join(name)).collect();
+        for (path, target) in staged.iter().zip(&targets) {
+            // Some file systems tell of a full disk only now, and a crash must not find a name without its contents.
+            let synced = fs::File::options().write(true).open(path).and_then(|file| file.sync_data());
+            synced.map_err(|error| cannot_write(target, error))?;
+        }
+        let _uninterrupted = scratch_folders();
         fs::create_dir_all(&self.destination).map_err(failed)?;
         for (path, target) in staged.iter().zip(&targets) {
             fs::rename(path, target).map_err(|error| cannot_write(target, error))?;
         }
         Ok(targets)
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let mut folders = scratch_folders();
+        folders.retain(|folder| *folder != self.scratch);
+        // The command has a result of its own to report.
+        let _ = fs::remove_dir_all(&self.scratch);
     }
 }
 

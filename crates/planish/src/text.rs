@@ -45,6 +45,7 @@ impl fmt::Display for Table {
         let widths: Vec<usize> = (0..self.sides.len()).map(width).collect();
         for row in &self.rows {
             let pad = |((cell, &width), side): ((&String, &usize), char)| {
+                let cell = cell.replace(char::is_control, "\u{fffd}");
                 let space = " ".repeat(width - cell.chars().count());
                 if side == '<' { format!("{cell}{space}") } else { format!("{space}{cell}") }
             };

@@ -35,7 +35,9 @@ impl Model {
             Runtime::LiteRt => planish_tflite::Runtime::LiteRt,
             Runtime::Micro => planish_tflite::Runtime::Micro,
         };
+        *self = self.without_checks()?;
         let export = planish_tflite::write_with(&self.module, &self.extras, runtime).map_err(|e| self.fault(e))?;
+        self.warn_of_float_loops(&export.module);
         let graph = self.graph();
         if graph.nodes().iter().any(|node| graph.ty(node.result()).is_quantized() || node.op.unscaled().is_some()) {
             self.module = export.module;

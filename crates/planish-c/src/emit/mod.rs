@@ -179,6 +179,7 @@ impl Writer<'_> {
     fn control(&self, id: usize, control: Control) -> String {
         match control {
             Control::Label(label) => format!("label_{id}_{label}:;\n"),
+            Control::Fail => format!("return {};\n", planish_kernel::CHECK_FAILED),
             Control::Jump { to, unless: None } => format!("goto label_{id}_{to};\n"),
             Control::Jump { to, unless: Some(flag) } => {
                 format!("if (!ram[{}])\n    goto label_{id}_{to};\n", self.schedule.scratch[id] + flag)

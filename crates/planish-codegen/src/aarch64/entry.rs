@@ -118,21 +118,23 @@ impl EntryPoints for Aarch64 {
                 put(asm, BL, &[kernels[call.kernel] as i64 - asm.here() as i64]);
             }
         };
-        crate::flow::write::<Aarch64>(asm, &items(calls, flow), call, |asm, target, flag| {
+        let go_to = |asm: &mut Assembly, target, flag: Option<usize>| {
             if let Some(offset) = flag {
                 point_to(asm, &Region { space: Space::Workspace, offset, bytes: 1 });
                 access(asm, LDRB, 0, 0, 0);
                 put(asm, CMP_IMM, &[0, 0]);
             }
             jump(asm, flag.map(|_| Condition::Zero), target, true);
-        });
-
-        asm.comment(|| "  return 0".into());
-        add_constant(asm, SP, FRAME_POINTER, 0);
-        let restored = saved[..2].iter().chain(&saved[7..]);
-        restored.for_each(|&(offset, (register, _, load))| access(asm, load, register, SP, offset));
-        add_constant(asm, SP, SP, saved_bytes as i64);
-        Aarch64::constant(asm, 0);
+        };
+        let leave = |asm: &mut Assembly, status: i32| {
+            asm.comment(|| format!("  return {status}"));
+            add_constant(asm, SP, FRAME_POINTER, 0);
+            let restored = saved[..2].iter().chain(&saved[7..]);
+            restored.for_each(|&(offset, (register, _, load))| access(asm, load, register, SP, offset));
+            add_constant(asm, SP, SP, saved_bytes as i64);
+            Aarch64::constant(asm, status as usize);
+        };
+        crate::flow::write::<Aarch64>(asm, &items(calls, flow), call, go_to, leave);
     }
 }
 

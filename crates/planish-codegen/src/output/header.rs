@@ -50,7 +50,8 @@ int {name}_supported(void);
 /* Call this once for each workspace before its first run, and again to reset the model's state. */
 void {name}_init(void *workspace);
 
-/* 0 on success. Threads may run at the same time if each has its own workspace. */
+/* 0 on success, or 2 if a check inside the model failed; then the outputs and the state mean nothing.
+   Threads may run at the same time if each has its own workspace. */
 int {name}_run(const void *const *inputs, void *const *outputs, void *workspace);
 {parallel}
 #ifdef __cplusplus

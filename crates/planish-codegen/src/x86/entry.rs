@@ -152,23 +152,25 @@ impl EntryPoints for X86 {
                 put(asm, I::with_branch(Call_rel32_64, kernels[call.kernel] as u64));
             }
         };
-        crate::flow::write::<X86>(asm, &items(calls, flow), call, |asm, target, flag| {
+        let go_to = |asm: &mut Assembly, target, flag: Option<usize>| {
             if let Some(offset) = flag {
                 point_to(asm, &Region { space: Space::Workspace, offset, bytes: 1 }, args_at);
                 put(asm, I::with2(Cmp_rm8_imm8, memory(RCX, 0), 0));
             }
             jump(asm, flag.map(|_| Condition::Zero), target);
-        });
-
-        asm.comment(|| "  return 0".into());
-        plain(asm, VEX_Vzeroupper);
-        for (index, &register) in saved_vectors.iter().enumerate() {
-            put(asm, I::with2(VEX_Vmovups_xmm_xmmm128, register, stack(vectors_at + 16 * index)));
-        }
-        put(asm, I::with2(Mov_r64_rm64, RSP, old_stack));
-        saved.iter().rev().for_each(|&register| _ = put(asm, I::with1(Pop_r64, register)));
-        put(asm, I::with2(Xor_r32_rm32, EAX, EAX));
-        plain(asm, Retnq);
+        };
+        let leave = |asm: &mut Assembly, status: i32| {
+            asm.comment(|| format!("  return {status}"));
+            plain(asm, VEX_Vzeroupper);
+            for (index, &register) in saved_vectors.iter().enumerate() {
+                put(asm, I::with2(VEX_Vmovups_xmm_xmmm128, register, stack(vectors_at + 16 * index)));
+            }
+            put(asm, I::with2(Mov_r64_rm64, RSP, old_stack));
+            saved.iter().rev().for_each(|&register| _ = put(asm, I::with1(Pop_r64, register)));
+            put(asm, I::with2(Mov_r32_imm32, EAX, status));
+            plain(asm, Retnq);
+        };
+        crate::flow::write::<X86>(asm, &items(calls, flow), call, go_to, leave);
     }
 }
 

@@ -43,6 +43,11 @@ pub(crate) fn branch(op: &Op, inputs: &[Operand]) -> Result<Vec<Type>> {
     Ok(results().cloned().collect())
 }
 
+pub(crate) fn require(_: &Op, inputs: &[Operand]) -> Result<Vec<Type>> {
+    require_condition(&inputs[1])?;
+    Ok(vec![inputs[0].ty.clone()])
+}
+
 pub(crate) fn recurrent(op: &Op, inputs: &[Operand]) -> Result<Vec<Type>> {
     attributes!(Op::Recurrent(layer) = op);
     let required = layer.required_inputs();

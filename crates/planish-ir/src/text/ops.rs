@@ -173,6 +173,7 @@ rows! {
     [ArgExtreme { extreme: Extreme::Smallest, axis, last_of_equals }] axis, last_of_equals = "false";
     [TopK { k, extreme }] k, extreme = "largest";
     [TrueIndexes];
+    [Require];
     [NonMaxSuppression { limit, iou_threshold, score_threshold }] limit, iou_threshold, score_threshold = "-inf";
     [Opaque { name, options, results }] name, options = "[]", results;
 

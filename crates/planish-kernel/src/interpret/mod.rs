@@ -46,6 +46,9 @@ fn run_once(program: &Program, inputs: &[&[u8]], workspace: &mut [u8]) -> Result
                 next = items.iter().position(is_target).expect("the program has been verified");
                 continue;
             }
+            Item::Control(Control::Fail) => {
+                return Err(Fault { kernel: "run".into(), layer: String::new(), problem: "a check failed".into() });
+            }
             Item::Control(_) => continue,
         };
         let kernel = &program.kernels[call.kernel];

@@ -35,6 +35,14 @@ impl<'g> Writer<'g> {
         Ok(())
     }
 
+    pub(super) fn fail_unless(&mut self, node: &Node) {
+        let ([failure, onward], condition) = (self.labels(), self.place_of(node.inputs[1]));
+        self.jump_unless(condition, failure);
+        let skip = Control::Jump { to: onward, unless: None };
+        [skip, Control::Label(failure), Control::Fail, Control::Label(onward)].into_iter().for_each(|it| self.mark(it));
+        self.places[node.result().index()] = vec![self.place_of(node.inputs[0])];
+    }
+
     /// Gives each piece of state its buffer.
     pub(super) fn place_state(&mut self) {
         let graph = self.graph;

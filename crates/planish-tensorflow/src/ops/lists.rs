@@ -1,7 +1,7 @@
 //! TensorLists, and the TensorArrays of TensorFlow 1, whose contents travel in their `flow` value here.
 
 use planish_import::{Result, counts, ensure, fault};
-use planish_ir::{BinaryOp, Combine, DType, Op, ReduceOp, Value};
+use planish_ir::{BinaryOp, Combine, CompareOp, DType, Op, ReduceOp, Value};
 
 use super::Row;
 use super::Translator::{Items, One};
@@ -104,6 +104,7 @@ fn write(n: &Node, mut list: List, indexes: Value, elements: Value) -> Result<Ve
     if list.growth == Growth::Free {
         list.reserve(n, room_for(n, list.length)?)?;
     }
+    let indexes = within_capacity(n, &list, indexes)?;
     let rows = list.allocate(n, n.dtype(elements), &shape[rank..])?;
     let is_whole = n.shape(rows) == shape && rank == 1 && is_every_index(n, indexes, list.capacity)?;
     list.rows = Some(if is_whole {
@@ -112,6 +113,16 @@ fn write(n: &Node, mut list: List, indexes: Value, elements: Value) -> Result<Ve
         n.push(Op::Scatter { combine: Combine::Replace }, &[rows, indexes, elements])?
     });
     Ok(vec![Item::List(list)])
+}
+
+/// Has the run fail, rather than write over the last element, if the list turns out longer than its room.
+fn within_capacity(n: &Node, list: &List, indexes: Value) -> Result<Value> {
+    if n.uniform(list.length).is_some() {
+        return Ok(indexes);
+    }
+    let capacity = n.scalar(list.capacity as f64, DType::I32)?;
+    let fits = n.push(Op::Compare(CompareOp::LessOrEqual), &[list.length, capacity])?;
+    n.push(Op::Require, &[indexes, fits])
 }
 
 fn is_every_index(n: &Node, indexes: Value, count: usize) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::sandbox::{Sandbox, needs_native};
+use crate::sandbox::Sandbox;
 
 #[test]
 fn an_input_is_never_an_output() {
@@ -51,15 +51,61 @@ fn a_closed_pipe_is_no_failure() {
 }
 
 #[test]
-fn names_from_a_model_stay_text() {
-    needs_native!();
+fn missing_folders_are_made_only_for_a_success() {
     let sandbox = Sandbox::new();
-    sandbox.write("3 odd.pir", sandbox.text("ports.pir").replace("out/1", "<script>*/\x1b[2J"));
-    let output = sandbox.command("planish build").arg("3 odd.pir").output().unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
-    assert!(printed.contains("<script>") && !printed.contains('\x1b'), "{printed}");
-    let page = sandbox.text("out/report.html");
-    // The page has one script of its own, which sorts tables.
-    assert!(page.contains("&lt;script&gt;") && !page.contains("<script>*") && page.matches("<script").count() == 1);
-    sandbox.expect(0, "cc -fsyntax-only -Wall -Werror out/model_3_odd.h");
+    sandbox.refuses(1, "compile open.pir --cpu avx2 -o new/deep/net.a", &["--shape"]);
+    sandbox.ok("convert digits.tflite -o new/deep/net.onnx");
+    assert!(sandbox.path("new/deep/net.onnx").exists());
+}
+
+/// A limit on the size of files stands for the disk.
+#[test]
+#[cfg(unix)]
+fn a_full_disk_leaves_the_older_output() {
+    let sandbox = Sandbox::new();
+    let commands = [
+        ("convert digits.tflite", "old.onnx"),
+        ("convert digits.tflite", "old.pir"),
+        ("compile digits.tflite --cpu avx2", "old.a"),
+        ("compile digits.tflite", "old.c"),
+        ("run digits.tflite --inputs digits.npz --engine reference", "old.npz"),
+    ];
+    for (command, output) in commands {
+        sandbox.write(output, "old");
+        let (before, line) = (sandbox.contents(), format!("ulimit -f 4; exec \"$0\" {command} -o {output}"));
+        let ended = sandbox.command("sh -c").args([&line, env!("CARGO_BIN_EXE_planish")]).output().unwrap();
+        let error = String::from_utf8(ended.stderr).unwrap();
+        assert!(ended.status.code() == Some(1) && error.contains(output) && error.contains("cannot write"), "{error}");
+        assert!(sandbox.contents() == before, "{command} changed the folder");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_cannot_be_printed_is_a_failure() {
+    let (sandbox, full) = (Sandbox::new(), std::fs::File::options().write(true).open("/dev/full").unwrap());
+    let ended = sandbox.command("planish inspect digits.tflite --dot").stdout(full).output().unwrap();
+    assert_eq!(ended.status.code(), Some(1));
+    assert!(String::from_utf8(ended.stderr).unwrap().contains("standard output"));
+}
+
+#[test]
+#[cfg(unix)]
+fn an_interrupted_command_leaves_nothing_behind() {
+    use std::io::Read;
+    use std::os::unix::process::ExitStatusExt;
+
+    let sandbox = Sandbox::new();
+    sandbox.write("old.a", "old");
+    for signal in [2, 15] {
+        let before = sandbox.contents();
+        // The dumps come after the hidden folder, and are more than a pipe holds: the command waits in mid-work.
+        let mut command = sandbox.command("planish compile digits.tflite --cpu avx2 -o old.a --dump-after kernels");
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        child.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        assert_eq!(sandbox.contents().len(), before.len() + 1);
+        assert!(sandbox.command("sh -c").arg(format!("kill -{signal} {}", child.id())).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+        assert!(sandbox.contents() == before);
+    }
 }

@@ -126,3 +126,16 @@ fn layers_give_what_their_own_runtimes_give() {
         }
     }
 }
+
+#[test]
+fn an_integer_lstm_that_becomes_a_float_loop_draws_a_warning() {
+    let sandbox = sandbox("lstm");
+    let (state, cells) = (wave(4 * UNITS, 1), wave(4 * UNITS, 2));
+    sandbox
+        .samples("open.npz", &[("x", &[1, 1, 2], &wave(8, 0)), ("h", &[1, UNITS], &state), ("c", &[1, UNITS], &cells)]);
+    for (source, warns) in [("open_step.pir --calibration open.npz", true), ("whole.pir --calibration many.npz", false)]
+    {
+        let log = sandbox.expect(0, &format!("planish quantize {source} -o new.tflite")).1;
+        assert_eq!(log.contains("is written as a float loop"), warns, "{log}");
+    }
+}

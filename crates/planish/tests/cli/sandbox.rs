@@ -132,6 +132,10 @@ impl Sandbox {
         serde_json::from_str(&self.ok(&format!("{arguments} --json"))).unwrap()
     }
 
+    pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        contents(self.0.path())
+    }
+
     /// Checks that planish ends with `status` and a short error that has all of `words`, and that no file changes.
     #[track_caller]
     pub fn refuses(&self, status: i32, arguments: &str, words: &[&str]) {

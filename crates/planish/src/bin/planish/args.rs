@@ -20,6 +20,9 @@ pub struct Cli {
     /// Log each pass with its time
     #[arg(short, long, global = true, help_heading = "Output")]
     pub verbose: bool,
+    /// With `json`, standard error gets the log, warnings and errors as one JSON object a line
+    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t, help_heading = "Output")]
+    pub log_format: super::log::LogFormat,
     /// Print the model to standard error after this stage; repeats
     #[arg(long, global = true, value_name = "STAGE", help_heading = "Output")]
     #[arg(value_parser = PossibleValuesParser::new(planish::stages().chain(["all"])))]

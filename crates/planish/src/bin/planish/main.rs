@@ -2,18 +2,22 @@
 
 mod args;
 mod calibrate;
+mod log;
 mod sampling;
+#[cfg(unix)]
+mod signals;
 mod terminal;
 
 use std::error::Error;
+use std::fs;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::{fs, io};
 
 use args::{Cli, Command, Source};
 use clap::Parser;
 use planish::{
-    BenchOptions, BuildOptions, CompareOptions, CompileOptions, ErrorKind, LoadOptions, Model, RunOptions, Runtime,
+    BenchOptions, BuildOptions, CompareOptions, CompileOptions, ErrorKind, LoadOptions, Model, Observer, RunOptions,
+    Runtime,
 };
 use sampling::{Sampling, is_open};
 use terminal::Terminal;
@@ -28,13 +32,15 @@ fn main() -> ExitCode {
 /// The exit status. The Python package includes this file as a module, and calls this.
 pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
     let cli = Cli::parse_from(arguments);
-    if cli.verbose {
-        let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-        log.without_time().with_level(false).with_target(false).init();
+    log::start(cli.log_format, cli.verbose);
+    let _span = tracing::info_span!("command").entered();
+    let terminal = Arc::new(Terminal::new(cli.json, cli.log_format, cli.dump_after));
+    #[cfg(unix)]
+    if let Err(error) = signals::watch() {
+        terminal.warning(&format!("Ctrl-C may leave a folder `.planish-*` behind: {error}"));
     }
-    let terminal = Arc::new(Terminal::new(cli.json, cli.dump_after));
     let Err(error) = execute(cli.command, &terminal) else { return 0 };
-    terminal.line(format_args!("error: {error}"));
+    terminal.error(&error);
     let is_usage = error.downcast_ref::<planish::Error>().is_some_and(|error| error.kind() == ErrorKind::Usage);
     if is_usage { 2 } else { 1 }
 }
@@ -66,7 +72,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             let (model, samples) = (folder.path().join("digits.tflite"), folder.path().join("digits.npz"));
             fs::write(&model, DEMO_MODEL)?;
             fs::write(&samples, DEMO_SAMPLES)?;
-            terminal.line("Building a classifier of handwritten digits (data: E. Alpaydin and C. Kaynak, UCI).\n");
+            terminal.note("Building a classifier of handwritten digits (data: E. Alpaydin and C. Kaynak, UCI).\n");
             let (source, calibration) = (Source { model, ..Default::default() }, Some(samples));
             let sampling = Sampling::default();
             execute(

@@ -8,42 +8,67 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use planish::Observer;
 use serde::Serialize;
 
+use super::log::LogFormat;
+
 pub struct Terminal {
     json: bool,
+    /// Everything for standard error goes through the log.
+    logs_json: bool,
     dump_after: Vec<String>,
     /// It draws only where standard error is a terminal.
     bar: Mutex<Option<ProgressBar>>,
 }
 
 impl Terminal {
-    pub fn new(json: bool, dump_after: Vec<String>) -> Self {
-        Self { json, dump_after, bar: Mutex::default() }
+    pub fn new(json: bool, log_format: LogFormat, dump_after: Vec<String>) -> Self {
+        Self { json, logs_json: log_format == LogFormat::Json, dump_after, bar: Mutex::default() }
     }
 
     pub fn result(&self, result: &(impl Display + Serialize)) -> io::Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(result)? + "\n" } else { printable(result) };
+        let text =
+            if self.json { printable_json(&serde_json::to_string_pretty(result)?) + "\n" } else { printable(result) };
         match io::stdout().write_all(text.as_bytes()) {
             // The reader has seen all that it wants, as `head` does.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            written => written,
+            written => written.map_err(|error| io::Error::other(format!("cannot write to standard output: {error}"))),
         }
     }
 
+    pub fn error(&self, error: impl Display) {
+        if self.logs_json { tracing::error!("{}", printable(error)) } else { self.line(format_args!("error: {error}")) }
+    }
+
     /// Prints a line to standard error. A bar that was there is drawn again by the next progress.
-    pub fn line(&self, line: impl Display) {
+    fn line(&self, line: impl Display) {
         self.bar.lock().expect("no holder panics").take();
         // There is nowhere left to report a failure of standard error.
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }
 }
 
-/// Names come from model files, and must not drive the terminal.
-fn printable(text: impl Display) -> String {
-    text.to_string().replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
+/// Names come from model files, and must neither drive the terminal nor turn the text around them backwards.
+fn is_command(letter: char) -> bool {
+    (letter.is_control() && letter != '\n') || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn printable(text: impl Display) -> String {
+    text.to_string().replace(is_command, "\u{fffd}")
+}
+
+/// JSON escapes only the commands below the space by itself.
+fn printable_json(json: &str) -> String {
+    let escape = |letter| if is_command(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
+    json.chars().map(escape).collect()
 }
 
 impl Observer for Terminal {
     fn progress(&self, task: &str, done: usize, total: usize) {
+        if self.logs_json {
+            if done == 0 || done == total {
+                tracing::info!(task, done, total, "progress");
+            }
+            return;
+        }
         let mut bar = self.bar.lock().expect("no holder panics");
         if done == total {
             *bar = None;
@@ -58,11 +83,15 @@ impl Observer for Terminal {
     }
 
     fn note(&self, message: &str) {
-        self.line(message);
+        if self.logs_json { tracing::info!("{}", printable(message)) } else { self.line(message) }
     }
 
     fn warning(&self, message: &str) {
-        self.line(format_args!("warning: {message}"));
+        if self.logs_json {
+            tracing::warn!("{}", printable(message))
+        } else {
+            self.line(format_args!("warning: {message}"))
+        }
     }
 
     fn wants_dump(&self, stage: &str) -> bool {
@@ -70,6 +99,10 @@ impl Observer for Terminal {
     }
 
     fn dump(&self, stage: &str, text: &str) {
-        self.line(format_args!("// after {stage}\n{text}"));
+        if self.logs_json {
+            tracing::info!(stage, text = printable(text), "dump")
+        } else {
+            self.line(format_args!("// after {stage}\n{text}"))
+        }
     }
 }
