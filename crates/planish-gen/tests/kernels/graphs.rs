@@ -91,7 +91,7 @@ fn add(case: &mut Case, x: Value, y: Value) -> Value {
     case.requantize(sum, 2e8, dtype)
 }
 
-fn grow(case: &mut Case, values: &[Value]) -> Value {
+pub fn grow(case: &mut Case, values: &[Value]) -> Value {
     let x = if case.chance(0.7) { values[values.len() - 1] } else { case.pick(values) };
     let (dims, outputs) = (case.dims(x), case.size(20));
     let channels = dims[dims.len() - 1];
