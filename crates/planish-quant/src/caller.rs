@@ -2,7 +2,7 @@
 
 use planish_ir::{Graph, Tensor};
 
-use crate::{Destination, Effort, Recipe, Saved};
+use crate::{Destination, Effort, Options, Recipe, Saved};
 
 /// An error of the caller's engine or samples, passed through as it is.
 pub type CallerError = Box<dyn std::error::Error + Send + Sync>;
@@ -52,12 +52,23 @@ pub(crate) struct Caller<'a> {
     pub effort: Effort,
     pub recipe: &'a Recipe,
     pub destination: Destination<'a>,
+    /// Whether a search will ask what each rounding of the outermost graph costs.
+    pub surveys: bool,
 }
 
-impl Caller<'_> {
+impl<'a> Caller<'a> {
+    pub fn new(
+        samples: &'a mut dyn Samples,
+        engine: &'a dyn Engine,
+        options: &'a Options<'a>,
+        progress: &'a mut dyn FnMut(Progress),
+    ) -> Self {
+        let (effort, recipe, destination) = (options.effort, &options.recipe, options.destination());
+        Self { samples, engine, progress, effort, recipe, destination, surveys: false }
+    }
+
     /// The same caller, with the recipe for a part of the model.
     pub fn with<'p>(&'p mut self, recipe: &'p Recipe) -> Caller<'p> {
-        let Self { engine, effort, destination, .. } = *self;
-        Caller { samples: self.samples, progress: self.progress, engine, effort, recipe, destination }
+        Caller { samples: self.samples, progress: self.progress, recipe, ..*self }
     }
 }

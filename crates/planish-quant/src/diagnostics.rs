@@ -33,6 +33,17 @@ pub enum Error {
 }
 
 impl Error {
+    /// The same error, for a caller who counts the samples differently.
+    pub fn renumbered(mut self, position: impl Fn(usize) -> usize) -> Self {
+        if let Self::SampleType { sample, .. }
+        | Self::SampleNotFinite { sample, .. }
+        | Self::ResultNotFinite { sample, .. } = &mut self
+        {
+            *sample = position(*sample);
+        }
+        self
+    }
+
     /// What ended a walk over the samples: an error of ours that passed through the caller, or one of the caller's.
     pub(crate) fn from_walk(error: crate::CallerError) -> Self {
         error.downcast().map_or_else(Self::Caller, |own| *own)

@@ -24,6 +24,7 @@ mod rewrite;
 mod rounding;
 mod saturation;
 mod scales;
+mod search;
 mod sensitivity;
 mod statistics;
 mod weights;
@@ -34,12 +35,14 @@ pub use caller::{CallerError, Engine, Executable, Progress, Samples};
 pub use diagnostics::{Error, Warning};
 pub use range::Range;
 pub use recipe::{Budget, Destination, Precision, Recipe, RecipeError};
+pub use search::{Costs, Gauge, Search, Verdict};
 pub use statistics::{Calibrator, Saved, SavedError};
 
 use caller::Caller;
 use decide::Decision;
 use diagnostics::Result;
 use scales::Scales;
+use search::Survey;
 use sensitivity::Sensitivity;
 use statistics::Statistics;
 
@@ -70,12 +73,24 @@ pub struct Options<'a> {
     pub stream: bool,
 }
 
-#[derive(Debug)]
+impl<'a> Options<'a> {
+    fn destination(&self) -> Destination<'a> {
+        self.destination.unwrap_or(&|_, _, _| true)
+    }
+}
+
 pub struct Quantized {
     pub graph: Graph,
     pub warnings: Vec<Warning>,
     /// What the samples span in each float input, by name.
     pub input_ranges: Vec<(String, Range)>,
+    survey: Option<Box<Survey>>,
+}
+
+impl From<Graph> for Quantized {
+    fn from(graph: Graph) -> Self {
+        Self { graph, warnings: vec![], input_ranges: vec![], survey: None }
+    }
 }
 
 /// Quantizes a graph by a recipe. One with integer activations needs samples and fixed sizes.
@@ -86,29 +101,33 @@ pub fn quantize(
     options: &Options,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Quantized> {
-    let has_integers = options.recipe.precisions().any(Precision::is_integer);
+    quantize_for(graph, &mut Caller::new(samples, engine, options, progress), options)
+}
+
+/// By the caller's recipe, which need not be that of `options`.
+fn quantize_for(graph: &Graph, caller: &mut Caller, options: &Options) -> Result<Quantized> {
+    let recipe = caller.recipe;
+    let has_integers = recipe.precisions().any(Precision::is_integer);
     if has_integers && !graph.is_static() {
         return Err(Error::NotStatic);
     }
     let graph = &prepare::prepare(graph)?;
-    let (recipe, destination) = (&options.recipe, options.destination.unwrap_or(&|_, _, _| true));
-    let mut caller = Caller { samples, engine, progress, effort: options.effort, recipe, destination };
     let integers = match flow::is_in(graph) {
         _ if !has_integers => Err(Error::NothingToQuantize),
-        true => flow::quantize(graph, &mut caller, options.io, options.stream),
-        false => quantize_straight(graph, &mut caller, options.io),
+        true => flow::quantize(graph, caller, options.io, options.stream),
+        false => quantize_straight(graph, caller, options.io),
     };
     let has_narrow_weights =
         recipe.precisions().any(|precision| !precision.is_integer() && precision != Precision::Float);
     let mut quantized = match integers {
         Err(Error::NothingToQuantize) if has_narrow_weights => {
-            let graph = compress::compress(graph, &mut caller)?.ok_or(Error::NoLargeWeights)?;
-            Quantized { graph, warnings: vec![], input_ranges: vec![] }
+            let graph = compress::compress(graph, caller)?.ok_or(Error::NoLargeWeights)?;
+            Quantized::from(graph)
         }
         Ok(mut quantized) if has_narrow_weights => {
             // The samples are floats, which quantized inputs no longer take.
             caller.effort = if options.io == Io::Float { options.effort } else { Effort::Fast };
-            quantized.graph = compress::compress(&quantized.graph, &mut caller)?.unwrap_or(quantized.graph);
+            quantized.graph = compress::compress(&quantized.graph, caller)?.unwrap_or(quantized.graph);
             quantized
         }
         other => other?,
@@ -142,6 +161,8 @@ fn quantize_straight(graph: &Graph, caller: &mut Caller, io: Io) -> Result<Quant
         (graph, statistics) = equalize::equalize(graph, &decisions, statistics)?;
     }
     let scales = Scales::solve(&graph, &decisions, &statistics, caller.effort, &mut warnings)?;
-    let graph = rewrite::rewrite(&graph, &decisions, &scales, &statistics, io, fitted.map(|count| (caller, count)))?;
-    Ok(Quantized { graph, warnings, input_ranges })
+    let fitting = fitted.map(|count| (&mut *caller, count));
+    let quantized = rewrite::rewrite(&graph, &decisions, &scales, &statistics, io, fitting)?;
+    let survey = caller.surveys.then(|| Survey::new(graph, decisions, scales, statistics, &quantized, caller));
+    Ok(Quantized { graph: quantized, warnings, input_ranges, survey: survey.transpose()?.map(Box::new) })
 }

@@ -43,7 +43,7 @@ fn float_layer(builder: &mut Builder, old: &Graph, node: &Node, inputs: &[Value]
     Ok(Some(builder.push(layer, &[inputs[0], weights, inputs[2]])?))
 }
 
-fn dequantize(stored: &Tensor, ty: &Type) -> Tensor {
+pub fn dequantize(stored: &Tensor, ty: &Type) -> Tensor {
     let quant = ty.quant.as_ref().expect("the verifier lets only quantized values into a dequantize");
     let run: usize = quant.axis().map_or(1, |axis| stored.dims()[axis + 1..].iter().product());
     let real = |(at, value): (usize, f64)| {

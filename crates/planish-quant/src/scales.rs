@@ -126,7 +126,8 @@ impl Groups {
         })
     }
 
-    fn root(&self, mut index: usize) -> usize {
+    /// The same for all values of a group, by [`Value::index`].
+    pub fn root(&self, mut index: usize) -> usize {
         while self.groups[index].parent != index {
             index = self.groups[index].parent;
         }

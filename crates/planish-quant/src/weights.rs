@@ -4,7 +4,7 @@ use planish_ir::{DType, Graph, Node, Op, Quant, QuantRule, Tensor, WindowAxis};
 
 use crate::range::{Grid, MIN_SCALE};
 use crate::replay::Inputs;
-use crate::{Error, Range, Result, rounding};
+use crate::{Error, Range, Result, prepare, rounding};
 
 /// The bias and all products together stay below this before rounding and correction, and so within i32 after.
 /// Runtimes keep the sums of 16-bit inputs in 64 bits, of which they scale 48.
@@ -121,25 +121,53 @@ pub fn quantize(
         };
         channels.iter().zip(&scales).flat_map(nearest).collect()
     });
-    let mut biases: Vec<_> = channels.iter().map(|channel| f64::from(channel.bias)).collect();
-    if let Some(filters) = Filters::of(graph, node) {
-        let float = tap_means(graph, node, mean_input)?;
-        let integer = inputs.map_or_else(|| Ok(float.clone()), |inputs| tap_means(graph, node, &inputs.mean()))?;
-        let mut steps = stored.iter();
-        for (output, (bias, &scale)) in biases.iter_mut().zip(&scales).enumerate() {
-            for (tap, weights) in filters.taps(output).enumerate() {
-                let first = tap * filters.inputs() + filters.first_input(output);
-                for ((&weight, at), &step) in weights.iter().zip(first..).zip(&mut steps) {
-                    *bias += f64::from(weight) * float[at] - f64::from(f32::from(step) * scale) * integer[at];
-                }
-            }
-        }
-    }
+    let found = inputs.map(Inputs::mean);
+    let biases = corrected_biases(graph, node, &stored, &scales, mean_input, found.as_deref())?;
     let quant = Quant::per_axis(0, scales, vec![0; channels.len()]).map_err(|error| error.at(&node.name, &node.op))?;
     let weights = Tensor::new(weights(graph, node).dims(), stored);
     let mut layer = Layer { weights, quant, bias: vec![0; channels.len()] };
     layer.shift(input, biases.into_iter());
     Ok(layer)
+}
+
+/// The real biases with which rounded weights give the mean result of the float layer. `found_input` is the mean of
+/// what they really get, if that is not `mean_input`.
+fn corrected_biases(
+    graph: &Graph,
+    node: &Node,
+    stored: &[i8],
+    scales: &[f32],
+    mean_input: &[f32],
+    found_input: Option<&[f32]>,
+) -> Result<Vec<f64>> {
+    let mut biases = constant(graph, node, 2).map_or_else(|| vec![0.0; scales.len()], Tensor::to_f64);
+    let Some(filters) = Filters::of(graph, node) else { return Ok(biases) };
+    let float = tap_means(graph, node, mean_input)?;
+    let integer = found_input.map_or_else(|| Ok(float.clone()), |mean| tap_means(graph, node, mean))?;
+    let mut steps = stored.iter();
+    for (output, (bias, &scale)) in biases.iter_mut().zip(scales).enumerate() {
+        for (tap, weights) in filters.taps(output).enumerate() {
+            let first = tap * filters.inputs() + filters.first_input(output);
+            for ((&weight, at), &step) in weights.iter().zip(first..).zip(&mut steps) {
+                *bias += f64::from(weight) * float[at] - f64::from(f32::from(step) * scale) * integer[at];
+            }
+        }
+    }
+    Ok(biases)
+}
+
+/// The weights of `layer` in `quantized` as floats, and the bias with which they suit the float `node` that it was.
+pub fn as_rounded(
+    graph: &Graph,
+    node: &Node,
+    quantized: &Graph,
+    layer: &Node,
+    mean_input: &[f32],
+) -> Result<[Tensor; 2]> {
+    let (stored, ty) = (weights(quantized, layer), quantized.ty(layer.inputs[1]));
+    let scales = ty.quant.as_ref().map_or(&[][..], Quant::scales);
+    let biases = corrected_biases(graph, node, stored.values(), scales, mean_input, None)?;
+    Ok([prepare::dequantize(stored, ty), Tensor::vector(biases.into_iter().map(|bias| bias as f32).collect())])
 }
 
 /// Spreads the weights over -127..=127, unless the sum would then overflow or the multiplier underflow.

@@ -90,7 +90,8 @@ builtins! {
     ReluN1To1 = 20, options 0;
     Relu6 = 21, options 0, versions [1, 2, 3], litert "fqus", micro "fqs";
     Reshape = 22, options 17, versions [1, 1, 1], litert "fhqusilb", micro "fqusilb";
-    ResizeBilinear = 23, options 15, versions [1, 2, 4], litert "fqus", micro "fq";
+    // The 16-bit kernel places its samples to 10 bits only.
+    ResizeBilinear = 23, options 15, versions [1, 2, 4], litert "fqu", micro "fq";
     Rnn = 24, options 7;
     Softmax = 25, options 9, versions [1, 2, 3], litert "fqus", micro "fqs";
     SpaceToDepth = 26, options 19, versions [1, 2, 2], litert "fquil", micro "fq";
@@ -135,10 +136,11 @@ builtins! {
     ExpandDims = 70, options 52;
     Equal = 71, options 53, versions [1, 1, 1], litert "filb", micro "filb";
     NotEqual = 72, options 54, versions [1, 1, 1], litert "filb", micro "filb";
-    Log = 73, options 0, versions [1, 2, 2], litert "fqs", micro "f";
+    // The 16-bit LOG and RSQRT join 512 points by lines, which is far off near 0.
+    Log = 73, options 0, versions [1, 2, 2], litert "fq", micro "f";
     Sum = 74, options 27, versions [1, 2, 2], litert "fqusil", micro "fqs";
     Sqrt = 75, options 0, versions [1, 2, 2], litert "fqs", micro "f";
-    Rsqrt = 76, options 0, versions [1, 2, 3], litert "fqs", micro "fq";
+    Rsqrt = 76, options 0, versions [1, 2, 3], litert "fq", micro "fq";
     Shape = 77, options 55, versions [1, 1, 1], litert "fqusilb", micro "";
     Pow = 78, options 56, versions [1, 1, 1], litert "fi", micro "";
     ArgMin = 79, options 57, versions [1, 2, 2], litert "fqui", micro "fq";

@@ -5,12 +5,15 @@ use planish_ir::{
     ReduceOp, Resize, ScaledWeights, Span, Tensor, Type, UnaryOp, Window, WindowAxis,
 };
 
-use crate::builtin::Builtin;
+use crate::builtin::{Builtin, Runtime};
 use crate::codes;
 use crate::schema::{L2_EPSILON, padding};
 
 /// Stands in for a symbol where only differences between sizes matter.
 pub const ANY_SIZE: usize = 1 << 16;
+
+/// The 16-bit SOFTMAX takes no term to be below `exp(-10)` of the largest, so a longer row loses over 0.3% to the rest.
+const MAX_INT16_SOFTMAX: usize = 64;
 
 /// The type of the elements that a node works on, which picks the kernel.
 pub fn subject<'g>(graph: &'g Graph, node: &Node) -> &'g Type {
@@ -133,6 +136,15 @@ pub fn builtin(graph: &Graph, node: &Node) -> Option<Builtin> {
 pub fn block_scales(weights: &ScaledWeights) -> Option<Tensor> {
     let is_blocked = weights.blocks() > 1 && weights.block_size().is_multiple_of(32) && weights.steps.fits_nibbles();
     Some(&weights.scales).filter(|_| is_blocked)?.halved()
+}
+
+/// Whether a node, whatever its types are now, would stay in integers with 16-bit activations.
+pub fn has_int16_kernel(graph: &Graph, node: &Node, runtime: Runtime) -> bool {
+    let row = graph.ty(node.result()).shape.last().and_then(Dim::fixed);
+    let is_long_softmax = matches!(node.op, Op::Softmax { .. }) && row.is_none_or(|row| row > MAX_INT16_SOFTMAX);
+    // A recurrent layer becomes a loop of ops that have one, and a loop only carries its values.
+    matches!(node.op, Op::Recurrent(_))
+        || (!is_long_softmax && builtin(graph, node).is_none_or(|op| op.takes(DType::I16, runtime)))
 }
 
 fn unary(op: UnaryOp) -> Option<Builtin> {

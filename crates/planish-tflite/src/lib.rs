@@ -19,5 +19,6 @@ mod write;
 pub use builtin::{Runtime, imported_ops};
 pub use error::{Error, UnsupportedOp};
 pub use extras::Extras;
+pub use form::has_int16_kernel;
 pub use read::{ReadOptions, read, read_with};
 pub use write::{Export, write, write_with};

@@ -86,8 +86,8 @@ impl Gauge {
 
     pub fn measure(&self, samples: &Samples, shard: Option<(u64, u64)>) -> Result<Statistics> {
         let Self { source, calibrator } = self;
-        let mut calibration =
-            Calibration { samples: Some(samples.bind(source)?), saved: None, model: &source.unobserved() };
+        let bound = samples.bind(source)?;
+        let mut calibration = Calibration { samples: Some(&bound), saved: None, model: &source.unobserved() };
         let saved = calibrator.measure(&mut calibration, shard, &mut |progress| {
             source.observer.progress(progress.stage, progress.done, progress.total);
         });

@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Model,
     /// The samples cannot be read, or do not fit the model.
     Samples,
+    /// The quantized model is less accurate than the budget allows.
+    Budget,
     /// The request makes no sense, whatever the files hold.
     Usage,
     /// The machine: a file cannot be written, or the CPU cannot run the code.

@@ -43,6 +43,8 @@ enum Format {
 impl Model {
     /// Writes a `.tflite` or `.onnx` file, or a `.pir` file with its large constants in `.pir.bin` beside it.
     ///
+    /// What [`Recipe::Auto`](crate::Recipe::Auto) decided goes beside it, in `.recipe.toml`.
+    ///
     /// The file is read back and run against this model before it replaces anything.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<Saved> {
         let (staging, name) = Staging::beside(path.as_ref(), &self.sources)?;
@@ -69,6 +71,9 @@ impl Model {
                 text.into_bytes()
             }
         };
+        if let Some(recipe) = &self.found_recipe {
+            staging.write(name.with_extension("recipe.toml"), recipe)?;
+        }
         let meant = meant.at_trial_sizes()?;
         let options = LoadOptions { shapes: meant.input_shapes(), ..Default::default() };
         let read_back = model::read(&staging.write(name, contents)?, &options);

@@ -32,6 +32,8 @@ pub(crate) struct Tally {
     means: Vec<(f64, u32)>,
     signal: f64,
     noise: f64,
+    /// The sum of the squares of each sample's noise.
+    noise_squares: f64,
     rows: usize,
     agreeing_rows: usize,
 }
@@ -40,14 +42,16 @@ impl Tally {
     /// Adds one sample's real values, which come in rows of `classes`.
     pub fn add(&mut self, expected: &[f64], actual: &[f64], classes: usize) {
         self.samples += 1;
+        let mut noise = 0.0;
         self.means.resize(expected.len().max(self.means.len()), (0.0, 0));
         for (((mean, count), want), got) in self.means.iter_mut().zip(expected).zip(actual) {
             let step = want - *mean;
             *count += 1;
             *mean += step / f64::from(*count);
             self.signal += step * (want - *mean);
-            self.noise += (want - got).powi(2);
+            noise += (want - got).powi(2);
         }
+        (self.noise, self.noise_squares) = (self.noise + noise, self.noise_squares + noise * noise);
         if classes > 1 {
             let rows = expected.chunks(classes).zip(actual.chunks(classes));
             self.rows += rows.len();
@@ -62,6 +66,16 @@ impl Tally {
 
     pub fn signal_per_sample(&self) -> f64 {
         self.signal / self.samples as f64
+    }
+
+    pub fn signal_per_element(&self) -> f64 {
+        self.signal_per_sample() / self.means.len() as f64
+    }
+
+    /// The SQNR if the noise were so many of its standard errors larger.
+    pub fn cautious_sqnr(&self, errors: f64) -> f64 {
+        let spread = (self.noise_squares - self.noise.powi(2) / self.samples as f64).max(0.0).sqrt();
+        decibels(self.signal, self.noise + errors * spread)
     }
 
     pub fn finish(&self, output: &str) -> Fidelity {

@@ -25,6 +25,7 @@
 #![warn(missing_docs)]
 
 mod bench;
+mod budget;
 mod build;
 mod c_source;
 mod calibrate;
@@ -47,6 +48,7 @@ mod run;
 #[cfg(test)]
 mod same_results;
 mod samples;
+mod search;
 mod shared_runner;
 mod staging;
 mod summary;

@@ -29,6 +29,8 @@ pub struct Model {
     pub(crate) runtime: Runtime,
     /// It stands in for a model with open dimensions, so it must not be optimized for its sizes.
     pub(crate) is_stand_in: bool,
+    /// What the `auto` recipe decided, as TOML. It is saved beside the model.
+    pub(crate) found_recipe: Option<String>,
 }
 
 /// How [`Model::load_with`] loads.
@@ -87,6 +89,7 @@ impl Model {
             extras,
             runtime: Runtime::default(),
             is_stand_in: false,
+            found_recipe: None,
         };
         model.dump_graph("import", &model.module);
         // An ONNX or TensorFlow model has taken its shapes already, since what it imports as depends on them.

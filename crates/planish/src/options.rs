@@ -157,6 +157,13 @@ impl FromStr for Cpu {
     }
 }
 
+impl Cpu {
+    /// The last of the list, or this machine's, whatever the target.
+    pub(crate) fn best(&self) -> InstructionSet {
+        self.0.last().copied().or_else(planish_runtime::host_cpu).unwrap_or(InstructionSet::Generic)
+    }
+}
+
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<&str> = self.0.iter().map(|cpu| cpu.name()).collect();

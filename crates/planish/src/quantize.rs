@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
-use planish_ir::{Graph, Tensor};
+use planish_ir::{Graph, Node, Tensor};
 use planish_quant::{CallerError, Destination, Executable, Precision};
 
 use crate::samples::Bound;
+use crate::search::Job;
 use crate::shared_runner::SharedRunner;
-use crate::{Budget, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples};
+use crate::{Budget, Cpu, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples};
 
 /// How [`Model::quantize`] works.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,8 @@ pub struct QuantizeOptions {
     pub recipe: Recipe,
     /// What [`Recipe::Auto`] aims at. With any recipe, to miss it is an error.
     pub budget: Budget,
+    /// Whose speed [`Recipe::Auto`] goes by. [`Model::build`] takes that of its code.
+    pub cpu: Cpu,
     /// How much time to spend on accuracy.
     pub effort: Effort,
     /// The types of inputs and outputs.
@@ -46,6 +49,14 @@ impl Model {
             let reason = format!("the {} recipe needs samples; give typical inputs with --calibration", options.recipe);
             return Err(ErrorKind::Samples.because(reason));
         }
+        let has_budget = !recipe.budget.is_empty();
+        if options.recipe == Recipe::Auto && !has_budget {
+            let reason = "the auto recipe needs a budget; give --min-sqnr, --min-agreement or --max-drop";
+            return Err(ErrorKind::Usage.because(reason));
+        }
+        if has_budget && calibration.is_none() {
+            return Err(ErrorKind::Samples.because("a budget is judged on samples; give them with --calibration"));
+        }
         if !has_integers && options.io == Io::Quantized {
             return Err(ErrorKind::Usage
                 .because(format_args!("the {} recipe keeps activations in float; leave --io out", options.recipe)));
@@ -58,7 +69,7 @@ impl Model {
         {
             self.observer.warning("TFLite Micro has no float kernels for narrow weights, so a .tflite file holds them as f32; use int8 or int16x8");
         }
-        let source = if has_integers { self.fixed()? } else { self.clone() }.optimize()?;
+        let source = if has_integers || has_budget { self.fixed()? } else { self.clone() }.optimize()?;
         let io = match options.io {
             Io::Float => planish_quant::Io::Float,
             Io::Quantized => planish_quant::Io::Quantized,
@@ -69,18 +80,35 @@ impl Model {
         };
         let (_span, start) = (tracing::info_span!("quantize").entered(), Instant::now());
         let unobserved = source.unobserved();
-        let quantized = planish_quant::quantize(
-            source.graph(),
-            &mut Calibration {
-                samples: calibration.map(|samples| samples.bind(&source)).transpose()?,
-                saved: options.statistics.as_ref().map(|saved| saved.check(&source, &recipe)).transpose()?,
-                model: &unobserved,
+        let destination = &|graph: &Graph, node: &Node, precision| {
+            let is_written = match precision {
+                Precision::Int16x8 => planish_tflite::has_int16_kernel(graph, node, self.runtime.of_tflite()),
+                // A recipe that asks for it by name has been warned.
+                Precision::Dynamic => self.runtime == Runtime::LiteRt || options.recipe != Recipe::Auto,
+                _ => true,
+            };
+            is_written && destination(graph, node, precision)
+        };
+        let samples = calibration.map(|samples| samples.bind(&source)).transpose()?;
+        let saved = options.statistics.as_ref().map(|saved| saved.check(&source, &recipe)).transpose()?;
+        let job = Job {
+            source: &source,
+            samples: &mut Calibration { samples: samples.as_ref(), saved, model: &unobserved },
+            engine: &Calibrator(&unobserved),
+            options: &planish_quant::Options {
+                recipe,
+                destination: Some(destination),
+                effort,
+                io,
+                stream: options.stream,
             },
-            &Calibrator(&unobserved),
-            &planish_quant::Options { recipe, destination: Some(destination), effort, io, stream: options.stream },
-            &mut |progress| self.observer.progress(progress.stage, progress.done, progress.total),
-        );
-        let quantized = quantized.map_err(|error| source.blame_quantizer(error, calibration))?;
+            progress: &mut |progress| self.observer.progress(progress.stage, progress.done, progress.total),
+        };
+        let quantized = match samples.as_ref().filter(|_| has_budget) {
+            Some(samples) => job.run_within_budget(samples, options)?,
+            None => job.run().map(|quantized| (quantized, None)),
+        };
+        let (quantized, found_recipe) = quantized.map_err(|error| source.blame_quantizer(error, calibration))?;
         tracing::info!("quantize: {} nodes, {:.2?}", quantized.graph.nodes().len(), start.elapsed());
         for (name, range) in &quantized.input_ranges {
             self.observer.note(&format!("input {name:?} spans {:?} to {:?} in the samples", range.min, range.max));
@@ -88,7 +116,8 @@ impl Model {
         for warning in &quantized.warnings {
             self.observer.warning(&warning.to_string());
         }
-        let result = Self { sources: self.sources_with(calibration), ..self.with_module(quantized.graph) };
+        let result =
+            Self { sources: self.sources_with(calibration), found_recipe, ..self.with_module(quantized.graph) };
         self.dump_graph("quantize", &result.module);
         result.optimize()
     }
@@ -105,7 +134,7 @@ impl Model {
 }
 
 pub(crate) struct Calibration<'a> {
-    pub samples: Option<Bound<'a>>,
+    pub samples: Option<&'a Bound<'a>>,
     pub saved: Option<&'a planish_quant::Saved>,
     pub model: &'a Model,
 }
@@ -116,11 +145,11 @@ impl planish_quant::Samples for Calibration<'_> {
     }
 
     fn count(&self) -> usize {
-        self.samples.as_ref().map_or(0, Bound::count)
+        self.samples.map_or(0, Bound::count)
     }
 
     fn walk(&mut self, visit: &mut dyn FnMut(&[Tensor]) -> Result<(), CallerError>) -> Result<(), CallerError> {
-        self.samples.as_ref().map_or(Ok(()), |samples| samples.walk(self.model, "calibrating", visit))
+        self.samples.map_or(Ok(()), |samples| samples.walk(self.model, "calibrating", visit))
     }
 }
 

@@ -23,6 +23,15 @@ pub(crate) fn read(file: Vec<u8>, options: &LoadOptions) -> Result<(Module, Extr
     }))
 }
 
+impl Runtime {
+    pub(crate) fn of_tflite(&self) -> planish_tflite::Runtime {
+        match self {
+            Self::LiteRt => planish_tflite::Runtime::LiteRt,
+            Self::Micro => planish_tflite::Runtime::Micro,
+        }
+    }
+}
+
 impl Model {
     /// The same model, whose `.tflite` files are written for this runtime.
     pub fn for_runtime(&self, runtime: Runtime) -> Self {
@@ -31,11 +40,8 @@ impl Model {
 
     /// Gives the file. A quantized model becomes what the file says, since an op that the runtime lacks rounds anew.
     pub(crate) fn write_tflite(&mut self) -> Result<Vec<u8>> {
-        let runtime = match self.runtime {
-            Runtime::LiteRt => planish_tflite::Runtime::LiteRt,
-            Runtime::Micro => planish_tflite::Runtime::Micro,
-        };
         *self = self.without_checks()?;
+        let runtime = self.runtime.of_tflite();
         let export = planish_tflite::write_with(&self.module, &self.extras, runtime).map_err(|e| self.fault(e))?;
         self.warn_of_float_loops(&export.module);
         let graph = self.graph();

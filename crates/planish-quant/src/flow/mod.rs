@@ -55,7 +55,7 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
         } else {
             let samples = &mut Reaching::new(&graph, node, caller.samples, caller.engine)?;
             let recipe = &recipe.with_default(precision);
-            let mut caller = Caller { samples, recipe, progress: &mut |_| {}, ..*caller };
+            let mut caller = Caller { samples, recipe, progress: &mut |_| {}, surveys: false, ..*caller };
             quantize_loop(&mut rewriter, node, &mut inputs, &mut caller, &mut warnings)?
         };
         any |= op.is_some();
@@ -72,9 +72,7 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
     }
     let tied = ports::tie(&rewriter.finish()?, carried)?;
     let mut quantized = match quantize_straight(&tied, caller, Io::Float) {
-        Err(Error::NothingToQuantize) if any => {
-            Quantized { graph: tied, warnings: Vec::new(), input_ranges: Vec::new() }
-        }
+        Err(Error::NothingToQuantize) if any => Quantized::from(tied),
         other => other?,
     };
     quantized.graph = ports::narrow(&quantized.graph, graph.outputs().len(), carried, io)?;

@@ -18,7 +18,7 @@ fn pairs(pairs: &[[f32; 2]]) -> Samples {
 }
 
 fn failure(graph: &Graph, samples: &Samples) -> String {
-    try_quantize(graph, samples, Io::Float).unwrap_err().to_string()
+    try_quantize(graph, samples, Io::Float).err().unwrap().to_string()
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl<'a> Step<'a> {
             return Ok(self.first_of(&needs)?.map(|value| vec![value]));
         }
         let forms: &[Rule] = match self.builtin {
-            None => &[Self::spatial_form, Self::update_row, Self::indexing_form],
+            None => &[Self::gate, Self::spatial_form, Self::update_row, Self::indexing_form],
             Some(_) if has_kernel => &[Self::lower_rank],
             Some(_) => &[],
         };

@@ -1,11 +1,12 @@
 //! What integer kernels demand of scales and zero points, and the way through floats where that is not met.
 
-use planish_ir::{BinaryOp, DType, Elem, Op, Quant, QuantRule, Tensor, Type, Value};
+use planish_ir::{BinaryOp, DType, Elem, Op, Quant, QuantRule, Tensor, Type, UnaryOp, Value};
 
 use super::Step;
 use crate::builtin::{Builtin, Runtime};
 use crate::compose::cast;
 use crate::error::{Result, fault};
+use crate::form::has_int16_kernel;
 use crate::weights::Weights;
 
 /// XNNPACK fails to load a layer that multiplies its sums by this much.
@@ -17,6 +18,18 @@ fn is_symmetric(ty: &Type) -> bool {
 
 fn scale(ty: &Type) -> f32 {
     ty.quant.as_ref().map_or(1.0, |quant| quant.scales().iter().copied().fold(0.0, f32::max))
+}
+
+/// The one type in which a kernel gives its result, if it insists on one.
+fn fixed_elem(op: &Op, dtype: DType) -> Result<Option<Elem>> {
+    let QuantRule::Fixed { scale, zero_point } = op.info().quant else { return Ok(None) };
+    let quant = match dtype {
+        DType::I8 => Quant::per_tensor(scale, zero_point),
+        DType::U8 => Quant::per_tensor(scale, zero_point + 128),
+        DType::I16 => Quant::per_tensor(1.0 / 32768.0, 0),
+        _ => return Ok(None),
+    };
+    Ok(Some(Elem::quantized(dtype, quant?)))
 }
 
 impl Step<'_> {
@@ -40,6 +53,9 @@ impl Step<'_> {
             (Op::AvgPool { .. } | Op::MaxPool { .. } | Op::Clamp { .. } | Op::Resize(_) | Op::Reduce { .. }, _)
                 if !suits_kernels(x) =>
             {
+                false
+            }
+            (Op::Softmax { .. }, _) if x.dtype == I16 && !has_int16_kernel(self.graph, self.node, self.runtime) => {
                 false
             }
             (Op::Compare(_) | Op::Cumulative { .. } | Op::Scatter { .. }, _) => false,
@@ -80,19 +96,24 @@ impl Step<'_> {
 
     /// Some kernels give their result in one scale only.
     pub(super) fn fix_scale(&mut self) -> Result<Option<Value>> {
-        let QuantRule::Fixed { scale, zero_point } = self.node.op.info().quant else { return Ok(None) };
-        let quant = match self.result.dtype {
-            DType::I8 => Quant::per_tensor(scale, zero_point),
-            DType::U8 => Quant::per_tensor(scale, zero_point + 128),
-            DType::I16 => Quant::per_tensor(1.0 / 32768.0, 0),
-            _ => return Ok(None),
-        };
-        let demanded = Elem::quantized(self.result.dtype, quant?);
+        let Some(demanded) = fixed_elem(&self.node.op, self.result.dtype)? else { return Ok(None) };
         if demanded == self.result.elem() {
             return Ok(None);
         }
         let value = self.builder.push_as(self.node.op.clone(), &self.inputs, demanded)?;
         self.push(Op::Quantize, &[value]).map(Some)
+    }
+
+    /// `silu(x) => x * logistic(x)`, which both runtimes have in integers.
+    pub(super) fn gate(&mut self) -> Result<Option<Value>> {
+        let is_signed = matches!(self.x.dtype, DType::I8 | DType::I16) && self.x.dtype == self.result.dtype;
+        if self.node.op != Op::Unary(UnaryOp::Silu) || !is_signed {
+            return Ok(None);
+        }
+        let (logistic, x) = (Op::Unary(UnaryOp::Logistic), self.inputs[0]);
+        let Some(elem) = fixed_elem(&logistic, self.x.dtype)? else { return Ok(None) };
+        let gate = self.builder.push_as(logistic, &[x], elem)?;
+        self.push(Op::Binary(BinaryOp::Mul), &[x, gate]).map(Some)
     }
 
     pub(super) fn through_floats(&mut self) -> Result<Option<Value>> {

@@ -75,8 +75,9 @@ impl Model {
         let samples = samples.bind(&source)?;
         let labels = Labels::of(&samples, &source)?;
 
+        let quantize = QuantizeOptions { cpu: options.code.cpu.clone(), ..options.quantize.clone() };
         let result = match quantizes {
-            true => source.quantize(options.calibration.as_ref(), &options.quantize)?,
+            true => source.quantize(options.calibration.as_ref(), &quantize)?,
             false => source.optimize()?,
         };
         let written = result.stage(&staging, model_file.as_ref())?;

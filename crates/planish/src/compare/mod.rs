@@ -4,20 +4,21 @@ mod gains;
 mod labels;
 mod layers;
 mod pairs;
+mod pass;
 mod probe;
 mod text;
 
 pub use labels::Accuracy;
 pub(crate) use labels::Labels;
 pub use layers::Layer;
-use rayon::prelude::*;
+pub(crate) use pass::Pass;
 use serde::Serialize;
 pub(crate) use text::{findings, outputs_table};
 
 use crate::fidelity::Tally;
 use crate::samples::Bound;
 use crate::shared_runner::SharedRunner;
-use crate::{CodeOptions, ErrorKind, Fidelity, Model, Port, Result, RunOptions, Runner, Samples, Tensor};
+use crate::{CodeOptions, ErrorKind, Fidelity, Model, Port, Result, RunOptions, Runner, Samples};
 
 /// Below this, the error is a third of the signal.
 pub(crate) const POOR_SQNR_DB: f64 = 10.0;
@@ -100,45 +101,26 @@ impl Model {
 
 impl Check<'_> {
     pub fn run(&self, mut runners: [Runner; 2], mut labels: Option<Labels>) -> Result<Comparison> {
-        let (total, ports, inputs) = (self.samples.count(), self.source.outputs(), self.source.inputs());
+        let (total, ports) = (self.samples.count(), self.source.outputs());
         let affordable = (QUICK_MACS / self.source.graph().total_macs().max(1)).clamp(QUICK_SAMPLES.0, QUICK_SAMPLES.1);
         let count = if self.is_quick { total.min(affordable as usize) } else { total };
         let mut tallies: Vec<Tally> = ports.iter().map(|_| Tally::default()).collect();
-        let (mut seen, mut taken, mut kept) = (0, 0, vec![]);
+        let (mut taken, mut kept) = (0, vec![]);
         runners.iter_mut().for_each(|runner| runner.give_real_values(self.stream));
-        let runners = runners.map(SharedRunner::new);
-        // Samples run on all cores, and are then counted in their order, so that no figure depends on the machine.
-        let mut score = |batch: Vec<(usize, Vec<Tensor>)>| -> Result<()> {
-            let run = |side: usize, sample: &[Tensor]| runners[side].with(|runner| runner.run(sample));
-            let results: Vec<Result<_>> =
-                batch.par_iter().map(|(_, sample)| Ok((run(0, sample)?, run(1, sample)?))).collect();
-            for ((position, sample), results) in batch.into_iter().zip(results) {
-                let (wanted, got) = results?;
-                for ((tally, want), got) in tallies.iter_mut().zip(&wanted).zip(&got) {
-                    tally.add(&want.0.to_f64(), &got.0.to_f64(), want.shape().last().copied().unwrap_or(1));
-                }
-                if let Some(labels) = &mut labels {
-                    labels.score(position, [&wanted[0], &got[0]]);
-                }
-                if is_picked(taken, layers::MAX_SAMPLES, count) {
-                    kept.push(self.samples.tiled(sample));
-                }
-                taken += 1;
+        let is_wanted = |position| if self.stream { position < count } else { is_picked(position, count, total) };
+        let pass = Pass { source: self.source, samples: self.samples, stream: self.stream, task: "comparing" };
+        pass.run(runners.map(SharedRunner::new).each_ref(), is_wanted, |position, sample, [wanted, got]| {
+            for ((tally, want), got) in tallies.iter_mut().zip(&wanted).zip(&got) {
+                tally.add(&want.0.to_f64(), &got.0.to_f64(), want.shape().last().copied().unwrap_or(1));
             }
-            Ok(())
-        };
-        let (mut batch, batch_size) = (vec![], if self.stream { 1 } else { 2 * rayon::current_num_threads() });
-        self.samples.walk(self.source, "comparing", |sample| -> Result<()> {
-            let is_wanted = if self.stream { seen < count } else { is_picked(seen, count, total) };
-            if is_wanted {
-                // The two models may quantize their inputs differently.
-                let real = |(tensor, port): (_, &Port)| Tensor(planish_data::dequantize(tensor, &port.ty));
-                batch.push((seen, sample.iter().zip(&inputs).map(real).collect()));
+            if let Some(labels) = &mut labels {
+                labels.score(position, [&wanted[0], &got[0]]);
             }
-            seen += 1;
-            if batch.len() == batch_size { score(std::mem::take(&mut batch)) } else { Ok(()) }
+            if is_picked(taken, layers::MAX_SAMPLES, count) {
+                kept.push(self.samples.tiled(sample));
+            }
+            taken += 1;
         })?;
-        score(batch)?;
         let outputs: Vec<_> = tallies.iter().zip(&ports).map(|(tally, port)| self.judge(tally, port.name())).collect();
         let is_poor = outputs.iter().any(|output| output.sqnr_db < POOR_SQNR_DB);
         let layers = match layers::measure(self.source, self.other, &kept, &tallies, self.is_quick && !is_poor) {

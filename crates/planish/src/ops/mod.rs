@@ -63,6 +63,7 @@ fn sample(values: &str, node: &str) -> Result<Model> {
     let module =
         planish_ir::text::parse(&text, None).map_err(|error| ErrorKind::Internal.in_file(Path::new(node), error))?;
     Ok(Model {
+        found_recipe: None,
         module,
         path: node.into(),
         file_bytes: 0,

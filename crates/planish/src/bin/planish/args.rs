@@ -104,6 +104,9 @@ pub enum Command {
         calibration: Option<PathBuf>,
         #[command(flatten)]
         quantize: Quantization,
+        /// The instruction set whose speeds --recipe auto goes by, as for `compile`
+        #[arg(long, default_value_t)]
+        cpu: Cpu,
         /// What will load a .tflite file: litert or micro
         #[arg(long, default_value_t)]
         runtime: Runtime,

@@ -87,9 +87,10 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             let model = load(source)?.optimize()?;
             terminal.result(&model.for_runtime(runtime).save(output)?)?;
         }
-        Command::Quantize { source, output, stats, calibration, quantize, runtime, sampling } => {
+        Command::Quantize { source, output, stats, calibration, quantize, cpu, runtime, sampling } => {
             let (samples, mut options) = (calibration.map(|path| sampling.samples(path)), quantize.options());
             options.statistics = calibrate::merge(&stats)?;
+            options.cpu = cpu;
             let job =
                 |model: Model| model.for_runtime(runtime.clone()).quantize_to_file(samples.as_ref(), &output, &options);
             terminal.result(&sampling.on_model(|open| load_as(source.clone(), open), job)?)?;

@@ -1,0 +1,223 @@
+//! A ladder of mixes from int8 to float. Each rung makes the change that removes the most noise for its cost.
+//!
+//! Noises are taken to add up, and so are the times of nodes and of the conversions between them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use planish_ir::{DType, Graph, Node, Op, QuantRule};
+
+use super::Costs;
+use super::probe::{Cause, Noise, Survey};
+use crate::Precision::{self, Dynamic, Float, Int8, Int16x8};
+use crate::{Decision, Destination, Recipe, decide};
+
+/// A table is read in part, so its size hardly shows in the time. This settles such ties: microseconds for each byte.
+const TABLE_BYTE: f64 = 1e-5;
+
+/// Nodes that get one precision, since a recipe knows them by one name.
+struct Unit {
+    name: Arc<str>,
+    /// The precisions that it can have, and its time in each.
+    times: BTreeMap<Precision, f64>,
+    /// The terms that depend on it.
+    terms: Vec<usize>,
+}
+
+/// A part of the total time or noise, which depends on the precisions of a few units.
+enum Term {
+    Time(usize),
+    /// One conversion's time, for each further type in which a value is wanted. `None` stands for a float node or port.
+    Conversions(Vec<Option<usize>>, f64),
+    /// Noise that is there while any of the units has one of the precisions.
+    Noise(Vec<usize>, &'static [Precision], f64),
+}
+
+pub struct Rung {
+    precisions: Vec<Precision>,
+    /// Estimates: microseconds, and the power of the noise.
+    pub time: f64,
+    pub noise: f64,
+}
+
+pub struct Ladder {
+    units: Vec<Unit>,
+    terms: Vec<Term>,
+    /// The first is all int8, and the last has the least noise short of all float.
+    pub rungs: Vec<Rung>,
+}
+
+impl Ladder {
+    /// `weights` say how much each gauge counts.
+    pub fn new(
+        survey: &Survey,
+        noises: &[Noise],
+        weights: &[f64],
+        costs: &dyn Costs,
+        destination: Destination,
+    ) -> Self {
+        let mut ladder = Self { units: vec![], terms: vec![], rungs: vec![] };
+        let homes = ladder.add_units(&survey.graph, &survey.decisions, costs, destination);
+        ladder.add_conversions(&survey.graph, &homes, costs);
+        for Noise { cause, effects } in noises {
+            let (nodes, present): (&[usize], &[Precision]) = match cause {
+                Cause::Values(nodes) => (nodes, &[Int8]),
+                Cause::Weights(node) => (std::slice::from_ref(node), &[Int8, Int16x8, Dynamic]),
+                Cause::Rows(node) => (std::slice::from_ref(node), &[Dynamic]),
+            };
+            let units: Vec<_> = nodes.iter().filter_map(|&node| homes[node]).collect();
+            let power = effects.iter().zip(weights).map(|(effect, weight)| effect * weight).sum();
+            ladder.add(&units.clone(), Term::Noise(units, present, power));
+        }
+        ladder.climb();
+        ladder
+    }
+
+    /// The commonest precision is the default, and a rule names the nodes of each other.
+    pub fn recipe(&self, rung: usize) -> Recipe {
+        let named = |precision| {
+            let units = self.units.iter().zip(&self.rungs[rung].precisions);
+            units.filter(move |(_, own)| **own == precision).map(|(unit, _)| &unit.name)
+        };
+        let default = [Float, Int16x8, Int8].into_iter().max_by_key(|&precision| named(precision).count());
+        let mut recipe = Recipe::uniform(default.unwrap_or(Int8));
+        for precision in [Int8, Int16x8, Dynamic, Float].into_iter().filter(|&precision| Some(precision) != default) {
+            named(precision).for_each(|name| recipe.set(name, precision));
+        }
+        recipe
+    }
+
+    fn add(&mut self, units: &[usize], term: Term) {
+        units.iter().for_each(|&unit| self.units[unit].terms.push(self.terms.len()));
+        self.terms.push(term);
+    }
+
+    /// Gives the unit of each node that has one.
+    fn add_units(
+        &mut self,
+        graph: &Graph,
+        decisions: &[Decision],
+        costs: &dyn Costs,
+        destination: Destination,
+    ) -> Vec<Option<usize>> {
+        let (uses, mut by_name, mut members) = (graph.use_counts(), HashMap::new(), Vec::<Vec<&Node>>::new());
+        let mut homes = vec![];
+        for (node, decision) in graph.nodes().iter().zip(decisions) {
+            let name = &decide::activated(graph, &uses, node).unwrap_or(node).name;
+            homes.push(decision.is_integer().then(|| {
+                let unit = *by_name.entry(name).or_insert(members.len());
+                if unit == members.len() {
+                    members.push(vec![]);
+                    self.units.push(Unit { name: name.clone(), times: BTreeMap::new(), terms: vec![] });
+                }
+                members[unit].push(node);
+                unit
+            }));
+        }
+        for (unit, nodes) in members.iter().enumerate() {
+            let layers: Vec<_> = nodes.iter().filter(|node| node.op.info().quant == QuantRule::Weighted).collect();
+            let is_dense = !layers.is_empty() && layers.iter().all(|layer| matches!(layer.op, Op::Dense { .. }));
+            for wanted in [Int8, Int16x8, Float].into_iter().chain(is_dense.then_some(Dynamic)) {
+                let recipe = Recipe::uniform(wanted);
+                let given = |node: &&Node| decide::precision(graph, node, &recipe, destination);
+                // More bits than were asked for do no harm; fewer leave the noise where it was.
+                if wanted == Int8 || nodes.iter().all(|node| given(node) != Int8) {
+                    let time = nodes.iter().map(|node| time(graph, node, given(node), costs)).sum();
+                    self.units[unit].times.insert(wanted, time);
+                }
+            }
+            self.add(&[unit], Term::Time(unit));
+        }
+        homes
+    }
+
+    fn add_conversions(&mut self, graph: &Graph, homes: &[Option<usize>], costs: &dyn Costs) {
+        let mut users = vec![vec![]; graph.value_count()];
+        graph.inputs().iter().chain(graph.outputs()).for_each(|port| users[port.value.index()].push(None));
+        for (node, &home) in graph.nodes().iter().zip(homes) {
+            node.inputs.iter().chain(&node.results).for_each(|value| users[value.index()].push(home));
+        }
+        for (value, users) in graph.values().zip(users) {
+            if graph.ty(value).dtype == DType::F32 && graph.constant(value).is_none() {
+                let time = costs.conversion(graph.ty(value).shape.element_count().unwrap_or(0));
+                self.add(&users.iter().flatten().copied().collect::<Vec<_>>(), Term::Conversions(users, time));
+            }
+        }
+    }
+
+    /// The time and the noise of some terms.
+    fn sum(&self, terms: impl Iterator<Item = usize>, precision: impl Fn(usize) -> Precision) -> [f64; 2] {
+        let (mut time, mut noise) = (0.0, 0.0);
+        for term in terms {
+            match &self.terms[term] {
+                Term::Time(unit) => time += self.units[*unit].times[&precision(*unit)],
+                Term::Conversions(users, each) => {
+                    let stored = |user: &Option<usize>| user.map(&precision).filter(|own| own.is_integer());
+                    let is_wanted = |kind: &Option<Precision>| users.iter().any(|user| stored(user) == *kind);
+                    time += each * ([Some(Int8), Some(Int16x8), None].into_iter().filter(is_wanted).count() - 1) as f64;
+                }
+                Term::Noise(units, present, power) if units.iter().any(|&unit| present.contains(&precision(unit))) => {
+                    noise += power;
+                }
+                Term::Noise(..) => {}
+            }
+        }
+        [time, noise]
+    }
+
+    /// The changes to try: one unit to any other precision, or all the int8 units that share a noise.
+    fn changes(&self, now: &[Precision]) -> Vec<Vec<(usize, Precision)>> {
+        let offered = |unit: usize, wanted| self.units[unit].times.contains_key(&wanted).then_some((unit, wanted));
+        let mut changes = vec![];
+        for wanted in [Int16x8, Dynamic, Float] {
+            changes.extend((0..now.len()).filter_map(|unit| offered(unit, wanted)).map(|change| vec![change]));
+            for term in &self.terms {
+                let Term::Noise(units, [Int8], _) = term else { continue };
+                let raised = |&unit: &usize| offered(unit, wanted).or(offered(unit, Float));
+                changes.push(units.iter().filter(|&&unit| now[unit] == Int8).filter_map(raised).collect());
+            }
+        }
+        changes
+    }
+
+    /// What a change gains: first if it is free, and then by how much. `None` unless it lowers the noise, or else the
+    /// time, so that the climb ends.
+    fn worth(&self, now: &[Precision], change: &[(usize, Precision)]) -> Option<(bool, f64)> {
+        let mut terms: Vec<_> = change.iter().flat_map(|(unit, _)| &self.units[*unit].terms).copied().collect();
+        terms.sort_unstable();
+        terms.dedup();
+        let changed = |unit| change.iter().find(|(own, _)| *own == unit).map_or(now[unit], |&(_, new)| new);
+        let [time, noise] = self.sum(terms.iter().copied(), |unit| now[unit]);
+        let [new_time, new_noise] = self.sum(terms.iter().copied(), changed);
+        let is_free = new_time <= time;
+        let worth = if is_free { time - new_time } else { (noise - new_noise) / (new_time - time) };
+        ((new_noise, new_time) < (noise, time)).then_some((is_free, worth))
+    }
+
+    fn climb(&mut self) {
+        let mut now = vec![Int8; self.units.len()];
+        while now.iter().any(|&precision| precision != Float) {
+            let [time, noise] = self.sum(0..self.terms.len(), |unit| now[unit]);
+            // A mix that is slower and noisier than a later one is no rung, unless it is plain int8.
+            while self.rungs.len() > 1 && self.rungs.last().is_some_and(|last| last.time >= time) {
+                self.rungs.pop();
+            }
+            self.rungs.push(Rung { precisions: now.clone(), time, noise });
+            let changes = self.changes(&now);
+            let worths = changes.iter().filter_map(|change| Some((self.worth(&now, change)?, change)));
+            let best = worths.max_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+            let Some((_, change)) = best else { return };
+            change.iter().for_each(|&(unit, precision)| now[unit] = precision);
+        }
+    }
+}
+
+fn time(graph: &Graph, node: &Node, precision: Precision, costs: &dyn Costs) -> f64 {
+    let entries = decide::table(graph, node).and_then(|table| graph.ty(table).shape.element_count()).unwrap_or(0);
+    let bytes = match precision {
+        Int8 => 1,
+        Int16x8 => 2,
+        _ => 4,
+    };
+    costs.node(graph, node, precision) + TABLE_BYTE * (entries * bytes) as f64
+}

@@ -1,0 +1,260 @@
+//! Measures how much each rounding of the int8 model costs at the outputs, with two compilations in all.
+//!
+//! One float graph computes every rounding's own error. Another adds an input to every value that has such an error, and
+//! is run with one of them at a time, and zeros for the others.
+
+use std::collections::{BTreeMap, HashMap};
+
+use planish_ir::{BinaryOp, Builder, DType, Graph, Node, Op, QuantRule, ReduceOp, Rewriter, Tensor, UnaryOp, Value};
+use rayon::prelude::*;
+
+use super::Gauge;
+use crate::range::{Grid, MIN_SCALE};
+use crate::scales::Groups;
+use crate::{Caller, Decision, Engine, Error, Progress, Result, Scales, Statistics, decide, weights};
+
+/// The probe takes as many samples as so many multiply-accumulates allow, within the bounds.
+const MAX_MACS: u64 = 200_000_000_000;
+const SAMPLES: (usize, usize) = (2, 32);
+
+/// What was known when a graph was rewritten to int8.
+pub struct Survey {
+    /// In floats, after equalisation.
+    pub graph: Graph,
+    pub decisions: Vec<Decision>,
+    scales: Scales,
+    statistics: Statistics,
+    quantized: Graph,
+    samples: Vec<Vec<Tensor>>,
+}
+
+/// What is rounded. Nodes are given by their positions.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// Values that share a scale, or a node's constants. They are coarse as long as any of these nodes is int8.
+    Values(Vec<usize>),
+    /// A layer's weights, in any precision but float.
+    Weights(usize),
+    /// The rows of a dense layer's input, if it rounds them as it runs.
+    Rows(usize),
+}
+
+pub struct Noise {
+    pub cause: Cause,
+    /// The sum of squared errors at each gauge.
+    pub effects: Vec<f64>,
+}
+
+/// A cause, with each value that it disturbs and the position of that error among the outputs of the first graph.
+type Source = (Cause, Vec<(Value, usize)>);
+
+impl Survey {
+    pub fn new(
+        graph: Graph,
+        decisions: Vec<Decision>,
+        scales: Scales,
+        statistics: Statistics,
+        quantized: &Graph,
+        caller: &mut Caller,
+    ) -> Result<Self> {
+        let runs = decisions.iter().filter(|decision| decision.is_integer()).count() as u64;
+        let count = ((MAX_MACS / (runs * graph.total_macs()).max(1)) as usize).clamp(SAMPLES.0, SAMPLES.1);
+        let (total, mut seen, mut samples) = (caller.samples.count(), 0, vec![]);
+        let walked = caller.samples.walk(&mut |sample| {
+            samples.extend((seen * count % total < count).then(|| sample.to_vec()));
+            seen += 1;
+            Ok(())
+        });
+        walked.map_err(Error::from_walk)?;
+        Ok(Self { graph, decisions, scales, statistics, quantized: quantized.clone(), samples })
+    }
+
+    pub fn noises(
+        &self,
+        gauges: &[Gauge],
+        engine: &dyn Engine,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Vec<Noise>> {
+        let (errors, sources) = self.own_errors()?;
+        let sites: BTreeMap<_, _> =
+            sources.iter().flat_map(|(_, errors)| errors).map(|&(value, _)| (value.index(), value)).collect();
+        let zeros = sites.values().map(|&site| Tensor::zeros(self.graph.ty(site)).expect("the graph is static"));
+        let (zeros, sites): (Vec<_>, Vec<_>) = (zeros.collect(), sites.into_values().collect());
+        let own_errors = engine.compile(&errors).map_err(Error::Caller)?;
+        let disturbed = engine.compile(&self.with_disturbances(&sites)?).map_err(Error::Caller)?;
+
+        let mut effects = vec![vec![0.0; gauges.len()]; sources.len()];
+        for (done, sample) in self.samples.iter().enumerate() {
+            let errors = own_errors(sample).map_err(Error::Caller)?;
+            let read = |disturbances: &[(Value, usize)]| {
+                let mut added = zeros.clone();
+                for (value, error) in disturbances {
+                    let site = sites.iter().position(|site| site == value).expect("each such value is a site");
+                    added[site] = errors[*error].clone();
+                }
+                let outputs = disturbed(&[&sample[..], &added].concat()).map_err(Error::Caller)?;
+                Ok::<_, Error>(gauges.iter().map(|gauge| gauge.read(&outputs[gauge.output])).collect::<Vec<_>>())
+            };
+            let clean = read(&[])?;
+            effects.par_iter_mut().zip(&sources).try_for_each(|(effects, (_, disturbances))| {
+                for ((effect, clean), found) in effects.iter_mut().zip(&clean).zip(read(disturbances)?) {
+                    let squares: f64 = clean.iter().zip(found).map(|(clean, found)| (clean - found).powi(2)).sum();
+                    // An error that ends in NaN is as bad as any.
+                    *effect += squares.min(f32::MAX.into());
+                }
+                Ok::<_, Error>(())
+            })?;
+            progress(Progress { stage: "ranking layers", done: done + 1, total: self.samples.len() });
+        }
+        Ok(sources.into_iter().zip(effects).map(|((cause, _), effects)| Noise { cause, effects }).collect())
+    }
+
+    fn int8_nodes(&self) -> impl Iterator<Item = (usize, &Node)> {
+        self.graph.nodes().iter().enumerate().filter(|(position, _)| self.decisions[*position] == Decision::Int8)
+    }
+
+    /// The first graph, and what its outputs are.
+    fn own_errors(&self) -> Result<(Graph, Vec<Source>)> {
+        let (graph, grids, uses) = (&self.graph, self.scales.of(DType::I8), self.graph.use_counts());
+        let mut rewriter = Rewriter::new(graph)?;
+        graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
+        let mut errors = Errors { rewriter, count: 0 };
+        let clamps = graph.nodes().iter().filter(|node| decide::activated(graph, &uses, node).is_some());
+        let clamps: HashMap<_, _> = clamps.map(|clamp| (clamp.inputs[0], clamp)).collect();
+        let has_weights = |node: &&Node| node.op.info().quant == QuantRule::Weighted;
+        let rounded_layers = self.quantized.nodes().iter().filter(has_weights);
+        let layers: HashMap<_, _> =
+            graph.nodes().iter().filter(has_weights).map(Node::result).zip(rounded_layers).collect();
+
+        let (mut sources, mut groups) = (vec![], BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
+        let mut is_counted = vec![false; graph.value_count()];
+        for (position, node) in self.int8_nodes() {
+            let clamp = clamps.get(&node.result()).copied();
+            let floats = node.inputs.iter().chain(&node.results).filter(|&&value| graph.ty(value).dtype == DType::F32);
+            for &value in floats.filter(|&&value| graph.constant(value).is_none()) {
+                let (nodes, disturbances) = groups.entry(grids.root(value.index())).or_default();
+                nodes.push(position);
+                let is_exact = value == node.result() && only_moves(graph, node, grids, &uses);
+                let is_new = !std::mem::replace(&mut is_counted[value.index()], true);
+                if is_new && !is_exact && !clamps.contains_key(&value) {
+                    disturbances.push(errors.of_value(value, grids.grid(value))?);
+                }
+            }
+            let mut inputs = errors.rewriter.enter(node);
+            if let Some(layer) = layers.get(&node.result()) {
+                let mean = self.statistics.mean(node.inputs[0]);
+                let constants = weights::as_rounded(graph, node, &self.quantized, layer, mean)?;
+                let [weights, bias] = constants.map(|constant| errors.rewriter.add_constant(constant));
+                sources
+                    .push((Cause::Weights(position), vec![errors.of_node(node, &[inputs[0], weights, bias], clamp)?]));
+                if matches!(node.op, Op::Dense { .. }) {
+                    inputs[0] = rounded_rows(&mut errors.rewriter, inputs[0])?;
+                    sources.push((Cause::Rows(position), vec![errors.of_node(node, &inputs, clamp)?]));
+                }
+            } else if node.op.info().quant == QuantRule::Free {
+                let is_vector = |input: &Value| graph.constant(*input).is_some_and(|constant| constant.len() > 1);
+                if let Some(at) = node.inputs.iter().position(is_vector) {
+                    let grid = grids.operand_grid(graph, node, node.inputs[at])?;
+                    inputs[at] = rounded(&mut errors.rewriter, inputs[at], grid)?;
+                    sources.push((Cause::Values(vec![position]), vec![errors.of_node(node, &inputs, clamp)?]));
+                }
+            }
+        }
+        sources.extend(groups.into_values().map(|(nodes, disturbances)| (Cause::Values(nodes), disturbances)));
+        Ok((errors.rewriter.finish()?, sources))
+    }
+
+    /// The second graph, with a further input for each site. What a float node gives is disturbed for int8 readers only.
+    fn with_disturbances(&self, sites: &[Value]) -> Result<Graph> {
+        let (graph, mut rewriter) = (&self.graph, Rewriter::new(&self.graph)?);
+        let (mut added, mut disturbed) = (HashMap::new(), HashMap::new());
+        for (position, &site) in sites.iter().enumerate() {
+            added.insert(site, rewriter.input(&format!("planish.disturbance.{position}"), graph.ty(site).clone())?);
+        }
+        let mut disturb = |rewriter: &mut Rewriter, old: Value| {
+            let clean = rewriter.get(old);
+            if let Some(error) = added.remove(&old) {
+                disturbed.insert(old, rewriter.push(Op::Binary(BinaryOp::Add), &[clean, error])?);
+            }
+            Ok::<_, Error>(disturbed.get(&old).copied().unwrap_or(clean))
+        };
+        for (node, &decision) in graph.nodes().iter().zip(&self.decisions) {
+            if decision != Decision::Int8 {
+                rewriter.copy(node)?;
+                continue;
+            }
+            rewriter.set_source(node.name.clone());
+            let inputs = node.inputs.iter().map(|&input| disturb(&mut rewriter, input)).collect::<Result<Vec<_>>>()?;
+            let results = rewriter.push_node(node.op.clone(), &inputs, None)?.results.clone();
+            for (&old, new) in node.results.iter().zip(results) {
+                rewriter.replace(old, new);
+                let new = disturb(&mut rewriter, old)?;
+                rewriter.replace(old, new);
+            }
+        }
+        Ok(rewriter.finish()?)
+    }
+}
+
+/// Whether a node's result holds only integers that were rounded, and counted, before.
+fn only_moves(graph: &Graph, node: &Node, grids: &Groups, uses: &[usize]) -> bool {
+    let is_alike = |input: Value| graph.constant(input).is_none() && grids.grid(input) == grids.grid(node.result());
+    node.op.info().quant == QuantRule::SameScale
+        && !matches!(node.op, Op::AvgPool { .. } | Op::Resize(_))
+        && decide::activated(graph, uses, node).is_none()
+        && decide::data_inputs(node).all(is_alike)
+}
+
+/// A copy of the float graph, which gains an output for each error.
+struct Errors<'g> {
+    rewriter: Rewriter<'g>,
+    count: usize,
+}
+
+impl Errors<'_> {
+    fn of_value(&mut self, old: Value, grid: Grid) -> Result<(Value, usize)> {
+        let exact = self.rewriter.get(old);
+        let rounded = rounded(&mut self.rewriter, exact, grid)?;
+        self.add(old, rounded)
+    }
+
+    /// What changes, after the node's clamp, if it gets these inputs.
+    fn of_node(&mut self, node: &Node, inputs: &[Value], clamp: Option<&Node>) -> Result<(Value, usize)> {
+        let result = self.rewriter.push(node.op.clone(), inputs)?;
+        let Some(clamp) = clamp else { return self.add(node.result(), result) };
+        let clamped = self.rewriter.push(clamp.op.clone(), &[result])?;
+        self.add(clamp.result(), clamped)
+    }
+
+    fn add(&mut self, old: Value, changed: Value) -> Result<(Value, usize)> {
+        let exact = self.rewriter.get(old);
+        let error = self.rewriter.push(Op::Binary(BinaryOp::Sub), &[changed, exact])?;
+        self.rewriter.output(&format!("planish.error.{}", self.count), error);
+        self.count += 1;
+        Ok((old, self.count - 1))
+    }
+}
+
+fn rounded(builder: &mut Builder, x: Value, grid: Grid) -> Result<Value> {
+    let stored = builder.push_as(Op::Quantize, &[x], grid.elem()?)?;
+    Ok(builder.push(Op::Dequantize, &[stored])?)
+}
+
+/// Each row along the last axis, in 255 steps that span it and 0.
+fn rounded_rows(builder: &mut Builder, x: Value) -> Result<Value> {
+    let axes = vec![builder.ty(x).rank() - 1];
+    let mut end = |op, bounds| {
+        let extreme = builder.push(Op::Reduce { op, axes: axes.clone(), keep_dims: true }, &[x])?;
+        builder.push(bounds, &[extreme])
+    };
+    let ends = [
+        end(ReduceOp::Max, Op::clamp(MIN_SCALE, f32::INFINITY))?,
+        end(ReduceOp::Min, Op::clamp(f32::NEG_INFINITY, 0.0))?,
+    ];
+    let (width, count) =
+        (builder.push(Op::Binary(BinaryOp::Sub), &ends)?, builder.add_constant(Tensor::scalar(255f32)));
+    let step = builder.push(Op::Binary(BinaryOp::Div), &[width, count])?;
+    let steps = builder.push(Op::Binary(BinaryOp::Div), &[x, step])?;
+    let whole = builder.push(Op::Unary(UnaryOp::Round), &[steps])?;
+    Ok(builder.push(Op::Binary(BinaryOp::Mul), &[whole, step])?)
+}

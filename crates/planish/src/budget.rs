@@ -1,0 +1,187 @@
+//! Holds a quantized model to its budget, on samples that calibration has not seen.
+
+use planish_quant::{Budget, Gauge, Verdict};
+
+use crate::compare::{Labels, Pass};
+use crate::fidelity::Tally;
+use crate::samples::Bound;
+use crate::shared_runner::SharedRunner;
+use crate::{ErrorKind, Model, Port, Result, Tensor, text};
+
+/// One sample in so many is held back.
+const HELD_BACK: usize = 4;
+const MIN_SAMPLES: usize = 2 * HELD_BACK;
+
+/// The search wants the budget met with this many standard errors of the noise to spare, since it picks what passes.
+const CAUTION: f64 = 1.5;
+
+/// A part of an output counts by itself if its elements vary this many times less than those of the whole, in power.
+const DWARFED: f64 = 256.0;
+
+/// Which samples are kept from calibration: evenly spread, since they are often sorted by class, or a stream's last.
+#[derive(Clone, Copy)]
+pub(crate) struct Split {
+    total: usize,
+    stream: bool,
+}
+
+impl Split {
+    pub fn new(total: usize, stream: bool) -> Result<Self> {
+        if total < MIN_SAMPLES {
+            let reason = format!("a budget needs {MIN_SAMPLES} samples, to hold some back, but there are {total}");
+            return Err(ErrorKind::Samples.because(reason));
+        }
+        Ok(Self { total, stream })
+    }
+
+    pub fn held_back(self) -> usize {
+        self.total / HELD_BACK
+    }
+
+    /// Among all samples, of one that is given by its position among those not held back.
+    pub fn position(self, fitted: usize) -> usize {
+        if self.stream { fitted } else { fitted + fitted / (HELD_BACK - 1) }
+    }
+
+    pub fn holds_back(self, position: usize) -> bool {
+        if self.stream { position >= self.total - self.held_back() } else { position % HELD_BACK == HELD_BACK - 1 }
+    }
+}
+
+pub(crate) struct Referee<'a> {
+    source: &'a Model,
+    float: SharedRunner,
+    samples: &'a Bound<'a>,
+    split: Split,
+    budget: Budget,
+    gauges: Vec<Gauge>,
+    /// Only if the budget needs them.
+    labels: Option<Labels>,
+}
+
+/// What a model did on some of the samples.
+struct Scores {
+    /// One for each gauge.
+    tallies: Vec<Tally>,
+    labels: Option<Labels>,
+}
+
+impl<'a> Referee<'a> {
+    pub fn new(source: &'a Model, samples: &'a Bound<'a>, split: Split, budget: Budget) -> Result<Self> {
+        let has_classes = |port: &Port| port.shape().last().is_some_and(|&classes| classes > Some(1));
+        if budget.min_agreement.is_some() && !source.outputs().iter().any(has_classes) {
+            return Err(source.fault("no output has classes along its last axis to agree on; give --min-sqnr"));
+        }
+        let labels = if budget.max_drop.is_some() { Labels::of(samples, source)? } else { None };
+        if budget.max_drop.is_some() && labels.is_none() {
+            return Err(ErrorKind::Usage.because("--max-drop needs the right class of each sample; give --labels"));
+        }
+        let gauges = Gauge::all(source.graph()).map_err(|error| source.bug(error))?;
+        Ok(Self { source, float: real_runner(source, split)?, samples, split, budget, gauges, labels })
+    }
+
+    /// For the search, which is cautious: the samples that were fitted must not speak against the model either.
+    pub fn verdict(&self, model: &Model) -> Result<Verdict> {
+        let scores = self.measure(model)?;
+        let excess = self.budget.min_sqnr.map(|least| {
+            let tallies = scores.iter().flat_map(|scores| self.counted(scores));
+            tallies.map(|(_, tally)| least - tally.cautious_sqnr(CAUTION)).fold(f64::MIN, f64::max)
+        });
+        let others = Budget { min_sqnr: None, ..self.budget };
+        let meets_others = scores.iter().all(|scores| self.shortfall(scores, &others).is_none());
+        let [_, all] = &scores;
+        let mut noises = vec![0.0; self.gauges.len()];
+        self.counted(all).for_each(|(at, tally)| noises[at] = 10f64.powf(-tally.cautious_sqnr(0.0) / 10.0));
+        Ok(Verdict {
+            meets_budget: meets_others && excess.is_none_or(|excess| excess <= 0.0),
+            excess: excess.filter(|&excess| meets_others || excess > 0.0),
+            noises,
+        })
+    }
+
+    /// Fails unless the model meets the budget on the samples that were held back. `way_out` ends the error.
+    pub fn enforce(&self, model: &Model, way_out: &str) -> Result<()> {
+        let ([held_back, _], count) = (self.measure(model)?, self.split.held_back());
+        let Some(worst) = self.counted(&held_back).map(|(_, tally)| tally.cautious_sqnr(0.0)).reduce(f64::min) else {
+            let reason =
+                "every output is the same for all held-back samples, so no budget can be judged; give varied ones";
+            return Err(ErrorKind::Samples.because(reason));
+        };
+        if let Some(shortfall) = self.shortfall(&held_back, &self.budget) {
+            let reason = format_args!("the budget is missed on {count} held-back samples: {shortfall}; {way_out}");
+            return Err(ErrorKind::Budget.in_file(&self.source.path, reason));
+        }
+        let worst = text::decibels(worst);
+        self.source
+            .observer
+            .note(&format!("the budget is met on {count} held-back samples; the least SQNR is {worst}"));
+        Ok(())
+    }
+
+    /// On the samples that were held back, and on all.
+    fn measure(&self, model: &Model) -> Result<[Scores; 2]> {
+        let mut scores = [(); 2].map(|()| Scores {
+            tallies: self.gauges.iter().map(|_| Tally::default()).collect(),
+            labels: self.labels.clone(),
+        });
+        let fresh = self.split.stream.then(|| real_runner(self.source, self.split)).transpose()?;
+        let runners = [fresh.as_ref().unwrap_or(&self.float), &real_runner(model, self.split)?];
+        let count = |position, _: Vec<Tensor>, [wanted, got]: [Vec<Tensor>; 2]| {
+            let scores = &mut scores[usize::from(!self.split.holds_back(position))..];
+            let labels = scores.iter_mut().filter_map(|scores| scores.labels.as_mut());
+            labels.for_each(|labels| labels.score(position, [&wanted[0], &got[0]]));
+            for (at, gauge) in self.gauges.iter().enumerate() {
+                let (want, got) = (&wanted[gauge.output], &got[gauge.output]);
+                let classes = want.shape().last().copied().filter(|_| gauge.part.is_none()).unwrap_or(1);
+                let (want, got) = (gauge.read(&want.0), gauge.read(&got.0));
+                scores.iter_mut().for_each(|scores| scores.tallies[at].add(&want, &got, classes));
+            }
+        };
+        let pass = Pass { source: self.source, samples: self.samples, stream: self.split.stream, task: "judging" };
+        pass.run(runners, |_| true, count)?;
+        Ok(scores)
+    }
+
+    /// The gauges that have a signal, but for the parts that their whole output speaks for.
+    fn counted<'s>(&'s self, scores: &'s Scores) -> impl Iterator<Item = (usize, &'s Tally)> {
+        let mut of_whole = 0.0;
+        scores.tallies.iter().enumerate().filter(move |&(at, tally)| {
+            let is_whole = self.gauges[at].part.is_none();
+            if is_whole {
+                of_whole = tally.signal_per_element();
+            }
+            !tally.is_constant() && (is_whole || tally.signal_per_element() * DWARFED < of_whole)
+        })
+    }
+
+    /// The first figure that is below the budget, in words.
+    fn shortfall(&self, scores: &Scores, budget: &Budget) -> Option<String> {
+        if let Some((most, accuracy)) = budget.max_drop.zip(scores.labels.as_ref().map(Labels::accuracy)) {
+            // Without the slack, a drop of exactly so many points could fail by rounding.
+            let drop = 100.0 * (accuracy.before - accuracy.after);
+            if drop > most + 1e-9 {
+                return Some(format!("accuracy drops by {drop:.1} points, not {most} at most"));
+            }
+        }
+        let ports = self.source.outputs();
+        self.counted(scores).find_map(|(at, tally)| {
+            let Gauge { output, part } = &self.gauges[at];
+            let found = tally.finish(ports[*output].name());
+            let part = part.as_ref().map(|(node, _)| format!("what {node:?} gives to ")).unwrap_or_default();
+            let (found_figure, least) = match (budget.min_sqnr, budget.min_agreement.zip(found.top1_agreement)) {
+                (Some(least), _) if found.sqnr_db < least => (text::decibels(found.sqnr_db), text::decibels(least)),
+                (_, Some((least, share))) if share < least => {
+                    (format!("a top-1 agreement of {}", text::percent(share)), text::percent(least))
+                }
+                _ => return None,
+            };
+            Some(format!("{part}output {:?} has {found_figure}, not {least}", found.output))
+        })
+    }
+}
+
+fn real_runner(model: &Model, split: Split) -> Result<SharedRunner> {
+    let mut runner = model.quick_runner()?;
+    runner.give_real_values(split.stream);
+    Ok(SharedRunner::new(runner))
+}
