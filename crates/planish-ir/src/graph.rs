@@ -149,6 +149,15 @@ impl Graph {
         self.nodes.iter().map(|node| self.macs(node)).fold(0, u64::saturating_add)
     }
 
+    /// The size of the constants that are read, those of bodies too.
+    pub fn weight_bytes(&self) -> u64 {
+        let constants = self.with_bodies().into_iter().flat_map(|graph| {
+            let uses = graph.use_counts();
+            graph.values().filter(move |value| uses[value.index()] > 0).filter_map(|value| graph.constant(value))
+        });
+        constants.map(|tensor| tensor.bytes().len() as u64).sum()
+    }
+
     /// The multiply-accumulates of a convolution or a matrix product; 0 for other ops and for symbolic shapes.
     pub fn macs(&self, node: &Node) -> u64 {
         fn product<'a>(dims: impl Iterator<Item = &'a crate::Dim>) -> u64 {

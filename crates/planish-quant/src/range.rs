@@ -16,16 +16,21 @@ impl Range {
 
     /// `None` if a value is NaN or infinite.
     pub(crate) fn of(values: &[f32]) -> Option<Self> {
-        // Flipping the low bits of negative floats orders them as integers, with NaN at the ends; this loop vectorises.
-        let flip = |bits: i32| bits ^ ((bits >> 31) & i32::MAX);
-        let keys = values.iter().map(|value| flip(value.to_bits() as i32));
-        let (min, max) = keys.fold((i32::MAX, i32::MIN), |(min, max), key| (min.min(key), max.max(key)));
-        let [min, max] = [min, max].map(|key| f32::from_bits(flip(key) as u32));
-        if values.is_empty() {
-            Some(Self::ZERO)
-        } else {
-            (min.is_finite() && max.is_finite()).then_some(Self { min, max })
+        // Lanes that do not wait for each other vectorise. A NaN loses every comparison, but it spoils a sum.
+        const LANES: usize = 16;
+        let Some(&first) = values.first() else { return Some(Self::ZERO) };
+        let (rows, rest) = values.as_chunks::<LANES>();
+        let last: [f32; LANES] = std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(first));
+        let (mut mins, mut maxes, mut zeros) = (last, last, last.map(|value| value * 0.0));
+        for row in rows {
+            for lane in 0..LANES {
+                mins[lane] = if mins[lane] < row[lane] { mins[lane] } else { row[lane] };
+                maxes[lane] = if maxes[lane] > row[lane] { maxes[lane] } else { row[lane] };
+                zeros[lane] += row[lane] * 0.0;
+            }
         }
+        let range = Self { min: mins.into_iter().fold(first, f32::min), max: maxes.into_iter().fold(first, f32::max) };
+        zeros.iter().all(|&zero| zero == 0.0).then_some(range)
     }
 
     pub(crate) fn union(self, other: Self) -> Self {

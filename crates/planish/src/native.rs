@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bytes::{Bytes, BytesMut};
 use planish_codegen::Image;
 use planish_ir::Tensor;
 use planish_kernel::Program;
@@ -11,7 +12,9 @@ use crate::{Error, ErrorKind, Model, Port, Result};
 pub(crate) struct Native {
     code: planish_runtime::Model,
     /// The bytes of each output, as the last run left them.
-    outputs: Vec<Vec<u8>>,
+    outputs: Vec<BytesMut>,
+    /// The buffers of the outputs that were handed out last. Once their reader is done, they are used again.
+    lent: Vec<Bytes>,
 }
 
 impl Native {
@@ -39,7 +42,12 @@ impl Native {
     }
 
     fn new(code: planish_runtime::Model) -> Self {
-        Self { outputs: code.outputs().iter().map(|port| vec![0; port.bytes()]).collect(), code }
+        Self { outputs: code.outputs().iter().map(|port| BytesMut::zeroed(port.bytes())).collect(), lent: vec![], code }
+    }
+
+    fn reclaim_outputs(&mut self) {
+        let reclaimed = |lent: Bytes| lent.try_into_mut().unwrap_or_else(|held| BytesMut::zeroed(held.len()));
+        self.outputs.extend(self.lent.drain(..).map(reclaimed));
     }
 
     pub fn zero_inputs(&self) -> Vec<Vec<u8>> {
@@ -51,20 +59,23 @@ impl Native {
     }
 
     pub fn run(&mut self, inputs: &[impl AsRef<[u8]>]) -> Result<()> {
+        self.reclaim_outputs();
         self.code.run(inputs, &mut self.outputs).map_err(blame)
     }
 
     pub fn run_step(&mut self, step: usize, inputs: &[impl AsRef<[u8]>]) -> Result<()> {
+        self.reclaim_outputs();
         self.code.run_step(step, inputs, &mut self.outputs).map_err(blame)
     }
 
-    /// A copy of the last run's outputs, which `ports` describe.
-    pub fn outputs(&self, ports: &[Port]) -> Result<Vec<Tensor>> {
-        let tensor = |((bytes, compiled), port): ((&Vec<u8>, &planish_kernel::Port), &Port)| {
+    /// The last run's outputs, which `ports` describe.
+    pub fn outputs(&mut self, ports: &[Port]) -> Result<Vec<Tensor>> {
+        self.lent.extend(self.outputs.drain(..).map(BytesMut::freeze));
+        let tensor = |((bytes, compiled), port): ((&Bytes, &planish_kernel::Port), &Port)| {
             Tensor::from_bytes(port.ty.dtype, &compiled.shape[..], bytes.clone())
                 .map_err(|error| ErrorKind::Internal.because(error))
         };
-        self.outputs.iter().zip(self.code.outputs()).zip(ports).map(tensor).collect()
+        self.lent.iter().zip(self.code.outputs()).zip(ports).map(tensor).collect()
     }
 }
 

@@ -75,8 +75,10 @@ impl Model {
     /// As [`Model::quick_runner`], for a single run. Unless that is long, the interpreter is done before the compiler
     /// would be, and it makes no copy of the weights.
     pub(crate) fn one_shot_runner(&self) -> Result<Runner> {
-        const INTERPRETED_MACS: u64 = 2_000_000_000;
-        if self.graph().total_macs() > INTERPRETED_MACS {
+        // What compiling costs, in products that the interpreter does meanwhile.
+        const MACS_TO_COMPILE: u64 = 100_000_000;
+        const MACS_TO_PACK_A_BYTE: u64 = 10;
+        if self.graph().total_macs() > MACS_TO_COMPILE + MACS_TO_PACK_A_BYTE * self.graph().weight_bytes() {
             return self.quick_runner();
         }
         self.unobserved().runner(&RunOptions { engine: Engine::Reference, raw: true, ..Default::default() })

@@ -57,10 +57,6 @@ impl Model {
         let macs = ops.values().map(|&(_, macs)| macs).fold(0, u64::saturating_add);
         let op_count =
             |(op, (count, macs)): (&str, _)| OpCount { op: op.to_owned(), count, macs: is_static.then_some(macs) };
-        let weights = graph.with_bodies().into_iter().flat_map(|graph| {
-            let uses = graph.use_counts();
-            graph.values().filter(move |value| uses[value.index()] > 0).filter_map(|value| graph.constant(value))
-        });
         let is_c = code.target == Target::C;
         let programs = (is_static && !is_c).then(|| self.programs(code)).transpose()?;
         let footprint = (is_static && is_c).then(|| self.c_source(code)).transpose()?.as_ref().map(Footprint::of);
@@ -70,7 +66,7 @@ impl Model {
             outputs: self.outputs(),
             ops: ops.into_iter().map(op_count).collect(),
             macs: is_static.then_some(macs),
-            weight_bytes: weights.map(|tensor| tensor.bytes().len() as u64).sum(),
+            weight_bytes: graph.weight_bytes(),
             workspace_bytes: native_workspace.or(footprint.as_ref().map(|footprint| footprint.ram_bytes)),
             footprint,
         })

@@ -44,19 +44,7 @@ pub fn compress(graph: &Graph, caller: &mut Caller) -> Result<Option<Graph>> {
         }
         Ok::<_, Error>(rewriter.finish()?)
     })?;
-    Ok((weight_bytes(&narrowed) < weight_bytes(&graph)).then_some(narrowed))
-}
-
-fn weight_bytes(graph: &Graph) -> usize {
-    let operands = |graph: &Graph| -> usize {
-        graph
-            .nodes()
-            .iter()
-            .flat_map(|node| &node.inputs)
-            .filter_map(|&input| Some(graph.constant(input)?.bytes().len()))
-            .sum()
-    };
-    graph.with_bodies().into_iter().map(operands).sum()
+    Ok((narrowed.weight_bytes() < graph.weight_bytes()).then_some(narrowed))
 }
 
 /// Tells one layer's weights from all others, in a graph and in its bodies.
