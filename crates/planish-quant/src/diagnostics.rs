@@ -24,6 +24,8 @@ pub enum Error {
     ConstantNotFinite { node: String },
     #[error(transparent)]
     Saved(#[from] crate::SavedError),
+    #[error("cannot use the temporary folder: {0}; free some space, set TMPDIR, or give --effort fast")]
+    Scratch(std::io::Error),
     #[error(transparent)]
     Graph(#[from] planish_ir::Error),
     #[error(transparent)]

@@ -24,6 +24,7 @@ mod rewrite;
 mod rounding;
 mod saturation;
 mod scales;
+mod scratch;
 mod search;
 mod sensitivity;
 mod statistics;

@@ -1,6 +1,6 @@
 //! Runs the quantized graph while it is being built, so that each layer is fitted to the inputs that it will really get.
 //!
-//! For each of a bounded number of samples, only the values that later nodes will read are held.
+//! For each of a bounded number of samples, only the values that later nodes will read are held, in a file.
 
 use std::collections::HashMap;
 
@@ -9,6 +9,7 @@ use planish_ir::{Builder, DType, Graph, Node, Scalar, Tensor, Value};
 use rayon::prelude::*;
 
 use crate::range::Grid;
+use crate::scratch::Scratch;
 use crate::weights::{Filters, Layer};
 use crate::{Caller, Decision, Error, Progress, Range, Result};
 
@@ -24,7 +25,7 @@ pub fn last_reads(graph: &Graph) -> Vec<usize> {
     last
 }
 
-/// How many samples can be held at the layer where they take the most memory. `None` if there is no layer to fit.
+/// How many samples can be held at the layer where they take the most room. `None` if there is no layer to fit.
 pub fn capacity(graph: &Graph, decisions: &[Decision]) -> Option<usize> {
     let last_reads = last_reads(graph);
     let mut held: Vec<_> = graph.inputs().iter().map(|port| (port.value, size_of::<f32>())).collect();
@@ -44,30 +45,42 @@ pub fn capacity(graph: &Graph, decisions: &[Decision]) -> Option<usize> {
 /// A layer's input on each sample.
 pub struct Inputs<'a> {
     pub grid: Grid,
-    pub stored: Vec<&'a Tensor>,
+    pub samples: usize,
+    value: Value,
+    held: &'a Scratch,
 }
 
 impl Inputs<'_> {
-    /// The mean real value of each element.
-    pub fn mean(&self) -> Vec<f32> {
-        let sums = if self.grid.dtype == DType::I16 { self.sums::<i16>() } else { self.sums::<i8>() };
-        let real = |sum: i32| (sum as f32 / self.stored.len() as f32 - self.grid.zero_point as f32) * self.grid.scale;
-        sums.into_iter().map(real).collect()
+    pub fn dims(&self) -> &[usize] {
+        self.held.dims(self.value)
     }
 
-    fn sums<T: Scalar + Into<i32>>(&self) -> Vec<i32> {
-        let mut sums = vec![0i32; self.stored[0].len()];
-        for tensor in &self.stored {
+    pub fn stored(&self, sample: usize) -> Result<Tensor> {
+        self.held.read(self.value, sample)
+    }
+
+    /// The mean real value of each element.
+    pub fn mean(&self) -> Result<Vec<f32>> {
+        let sums = if self.grid.dtype == DType::I16 { self.sums::<i16>() } else { self.sums::<i8>() };
+        let real = |sum: i32| (sum as f32 / self.samples as f32 - self.grid.zero_point as f32) * self.grid.scale;
+        Ok(sums?.into_iter().map(real).collect())
+    }
+
+    fn sums<T: Scalar + Into<i32>>(&self) -> Result<Vec<i32>> {
+        let mut sums = vec![0i32; self.dims().iter().product()];
+        for sample in 0..self.samples {
+            let tensor = self.stored(sample)?;
             sums.iter_mut().zip(tensor.values::<T>()).for_each(|(sum, &x)| *sum = sum.wrapping_add(x.into()));
         }
-        sums
+        Ok(sums)
     }
 }
 
 pub struct Replay<'a, 'c> {
     caller: &'a mut Caller<'c>,
     /// Values of the new graph, for each sample.
-    samples: Vec<HashMap<Value, Tensor>>,
+    held: Scratch,
+    samples: usize,
     /// How many of the new graph's nodes have run.
     done: usize,
 }
@@ -75,19 +88,24 @@ pub struct Replay<'a, 'c> {
 impl<'a, 'c> Replay<'a, 'c> {
     /// Takes the first `count` samples as the inputs of `graph`, which has no node yet.
     pub fn start(graph: &Graph, caller: &'a mut Caller<'c>, count: usize) -> Result<Self> {
-        let mut samples = vec![];
-        let stored = |(port, tensor): (&planish_ir::Port, &Tensor)| {
-            let grid = Grid::of(&graph.ty(port.value).elem()).filter(|_| tensor.dtype() == DType::F32);
-            (port.value, grid.map_or_else(|| tensor.clone(), |grid| grid.store_all(tensor)))
-        };
+        let (mut held, mut samples) = (Scratch::new(count)?, 0);
+        graph.inputs().iter().try_for_each(|port| held.add(port.value, graph.ty(port.value)))?;
         let walked = caller.samples.walk(&mut |sample| {
-            if samples.len() < count {
-                samples.push(graph.inputs().iter().zip(sample).map(stored).collect());
+            if samples < count {
+                for (port, tensor) in graph.inputs().iter().zip(sample) {
+                    let grid = Grid::of(&graph.ty(port.value).elem()).filter(|_| tensor.dtype() == DType::F32);
+                    held.write(
+                        port.value,
+                        samples,
+                        &grid.map_or_else(|| tensor.clone(), |grid| grid.store_all(tensor)),
+                    )?;
+                }
+                samples += 1;
             }
             Ok(())
         });
-        walked.map_err(Error::Caller)?;
-        Ok(Self { caller, samples, done: 0 })
+        walked.map_err(Error::from_walk)?;
+        Ok(Self { caller, held, samples, done: 0 })
     }
 
     pub fn report(&mut self, done: usize, total: usize) {
@@ -99,7 +117,7 @@ impl<'a, 'c> Replay<'a, 'c> {
         let (mut part, mut map, mut read) = (Builder::new(graph.name()), HashMap::new(), vec![]);
         let nodes = &graph.nodes()[self.done..];
         for &input in nodes.iter().flat_map(|node| &node.inputs) {
-            if self.samples[0].contains_key(&input) && !read.contains(&input) {
+            if self.held.has(input) && !read.contains(&input) {
                 map.insert(input, part.input(&format!("in.{}", read.len()), graph.ty(input).clone())?);
                 read.push(input);
             }
@@ -123,17 +141,20 @@ impl<'a, 'c> Replay<'a, 'c> {
             return Ok(());
         }
         let run = self.caller.engine.compile(&part.finish()?).map_err(Error::Caller)?;
-        self.samples.par_iter_mut().try_for_each(|sample| {
-            let results = run(&read.iter().map(|value| sample[value].clone()).collect::<Vec<_>>());
-            sample.retain(|value, _| live.contains(value));
-            sample.extend(made.iter().map(|&&value| value).zip(results.map_err(Error::Caller)?));
-            Ok(())
-        })
+        made.iter().try_for_each(|&&value| self.held.add(value, graph.ty(value)))?;
+        let held = &self.held;
+        (0..self.samples).into_par_iter().try_for_each(|sample| {
+            let inputs = read.iter().map(|&value| held.read(value, sample)).collect::<Result<Vec<_>>>()?;
+            let results = run(&inputs).map_err(Error::Caller)?;
+            made.iter().zip(&results).try_for_each(|(&&value, tensor)| held.write(value, sample, tensor))
+        })?;
+        self.held.keep_only(live);
+        Ok(())
     }
 
     /// A live quantized value.
     pub fn inputs(&self, value: Value, grid: Grid) -> Inputs<'_> {
-        Inputs { grid, stored: self.samples.iter().map(|sample| &sample[&value]).collect() }
+        Inputs { grid, samples: self.samples, value, held: &self.held }
     }
 
     /// Runs a layer that is not in the graph yet, and clamps its result. Gives each channel's mean real value, and the
@@ -148,7 +169,7 @@ impl<'a, 'c> Replay<'a, 'c> {
     ) -> Result<Vec<(f64, f64)>> {
         let mut trial = Builder::new("trial");
         trial.set_source(node.name.clone());
-        let x = trial.input("x", planish_ir::Type::new(inputs.grid.elem()?, inputs.stored[0].dims()))?;
+        let x = trial.input("x", planish_ir::Type::new(inputs.grid.elem()?, inputs.dims()))?;
         let weights = trial.add_quantized_constant(layer.weights.clone(), layer.quant.clone())?;
         let bias = trial.add_constant(layer.stored_bias(inputs.grid));
         let y = trial.push_as(node.op.clone(), &[x, weights, bias], result.elem()?)?;
@@ -158,14 +179,14 @@ impl<'a, 'c> Replay<'a, 'c> {
         let (low, high, channels) = (result.store(bounds.min), result.store(bounds.max), layer.bias.len());
         // What `count_clamped` gives, and the number of rows.
         let nothing = || (vec![0i64; channels], vec![0i64; channels], 0);
-        let of_sample = |&input: &&Tensor| {
-            let y = run(std::slice::from_ref(input)).map_err(Error::Caller)?.remove(0);
+        let of_sample = |sample| {
+            let y = run(&[inputs.stored(sample)?]).map_err(Error::Caller)?.remove(0);
             let count = if result.dtype == DType::I16 { count_clamped::<i16> } else { count_clamped::<i8> };
             let (sums, free) = count(&y, channels, [low, high]);
             Ok::<_, Error>((sums, free, y.len() / channels))
         };
         let add = |a: Vec<i64>, b: Vec<i64>| a.into_iter().zip(b).map(|(a, b)| a + b).collect();
-        let totals = inputs.stored.par_iter().map(of_sample);
+        let totals = (0..inputs.samples).into_par_iter().map(of_sample);
         let (sums, free, rows) = totals.try_reduce(nothing, |a, b| Ok((add(a.0, b.0), add(a.1, b.1), a.2 + b.2)))?;
         let real = |sum: i64| (sum as f64 / rows as f64 - f64::from(result.zero_point)) * f64::from(result.scale);
         Ok(sums.into_iter().zip(free).map(|(sum, free)| (real(sum), free as f64 / rows as f64)).collect())

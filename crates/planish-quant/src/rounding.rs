@@ -3,7 +3,7 @@
 //! With `L D Lᵀ` the covariance of what the weights multiply, errors `e` give the result a variance of
 //! `Σ_j D_j (e_j + Σ_{i>j} L_ij e_i)²`. Going from the last weight to the first, each is rounded to make its term least.
 
-use planish_ir::{DType, Graph, Node, Op, Scalar, Tensor, WindowAxis};
+use planish_ir::{DType, Graph, Node, Op, Scalar, WindowAxis};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -28,8 +28,8 @@ pub fn compensated(graph: &Graph, layer: &Node, scales: &[f32], inputs: &Inputs)
     let zero_point = inputs.grid.zero_point as i16;
     match inputs.grid.dtype {
         // The upper 10 bits tell how inputs move together, and their products still sum within i32.
-        DType::I16 => compensate(graph, layer, scales, inputs, |x: i16| x >> 6),
-        _ => compensate(graph, layer, scales, inputs, |x: i8| i16::from(x) - zero_point),
+        DType::I16 => compensate(graph, layer, scales, inputs, 0, |x: i16| x >> 6),
+        _ => compensate(graph, layer, scales, inputs, zero_point as i8, |x: i8| i16::from(x) - zero_point),
     }
 }
 
@@ -38,24 +38,24 @@ fn compensate<T: Scalar>(
     layer: &Node,
     scales: &[f32],
     inputs: &Inputs,
+    zero: T,
     centered: impl Fn(T) -> i16,
 ) -> Result<Option<Vec<i8>>> {
-    let Some(filters) = Filters::of(graph, layer).filter(|_| !inputs.stored[0].is_empty()) else { return Ok(None) };
+    let Some(filters) = Filters::of(graph, layer).filter(|_| !inputs.dims().contains(&0)) else { return Ok(None) };
     let (taps, depth) = (filters.taps(0).len(), filters.depth);
     if matches!(layer.op, Op::ConvTranspose { .. }) || !(1..=MAX_BLOCK).contains(&taps) {
         return Ok(None);
     }
     let block_depth = depth.div_ceil((taps * depth).div_ceil(MAX_BLOCK));
     let rows = (ROWS_PER_WEIGHT * taps * block_depth).clamp(MIN_ROWS, MAX_ROWS);
-    let patches = patches(graph, layer, &filters, &inputs.stored, rows)?;
+    let patches = patches(graph, layer, &filters, inputs, rows, zero)?;
     let (weights, mut stored) = (filters.weights.values::<f32>(), vec![0; filters.weights.len()]);
     let group_size = filters.outputs / filters.groups;
     for (group, start) in (0..filters.groups).flat_map(|g| (0..depth).step_by(block_depth).map(move |at| (g, at))) {
         let channels = start..depth.min(start + block_depth);
         let places: Vec<_> = (0..taps).flat_map(|tap| channels.clone().map(move |channel| (tap, channel))).collect();
         let column = |&(tap, channel): &(usize, usize)| {
-            let read = |pixel: &Option<&[T]>| pixel.map_or(0, |pixel| centered(pixel[group * depth + channel]));
-            patches[tap].iter().map(read).collect()
+            patches[tap].chunks(filters.inputs()).map(|pixel| centered(pixel[group * depth + channel])).collect()
         };
         let block = Block::new(&places.iter().map(column).collect::<Vec<_>>());
         for (output, &scale) in scales.iter().enumerate().skip(group * group_size).take(group_size) {
@@ -73,26 +73,36 @@ fn compensate<T: Scalar>(
     Ok(Some(stored))
 }
 
-/// For each tap, the channels that it reads at up to `rows` places of the result, or `None` in the padding.
-fn patches<'a, T: Scalar>(
+/// For each tap, the channels that it reads at up to `rows` places of the result. The padding is `zero`.
+fn patches<T: Scalar>(
     graph: &Graph,
     layer: &Node,
     filters: &Filters,
-    inputs: &[&'a Tensor],
+    inputs: &Inputs,
     rows: usize,
-) -> Result<Vec<Vec<Option<&'a [T]>>>> {
+    zero: T,
+) -> Result<Vec<Vec<T>>> {
     let axes = window_axes(graph, layer, &input_dims(graph, layer))?;
     let (channels, outputs) = (filters.inputs(), axes.iter().map(|axis| axis.output).product::<usize>());
     let image = axes.iter().map(|axis| axis.input).product::<usize>() * channels;
-    let images: Vec<_> = inputs.iter().flat_map(|input| input.values::<T>().chunks(image)).collect();
+    let per_sample = inputs.dims().iter().product::<usize>() / image * outputs;
     // One place from each of `rows` equal runs: a fixed stride could fall on one column of every image.
-    let (total, mut rng) = (images.len() * outputs, SmallRng::seed_from_u64(0));
+    let (total, mut rng) = (inputs.samples * per_sample, SmallRng::seed_from_u64(0));
     let rows = rows.min(total);
     let places: Vec<_> = (0..rows).map(|row| rng.random_range(row * total / rows..(row + 1) * total / rows)).collect();
-    let pixel = |tap, place: usize| {
-        Some(&images[place / outputs][source(&axes, place % outputs, tap)? * channels..][..channels])
-    };
-    Ok((0..filters.taps(0).len()).map(|tap| places.iter().map(|&place| pixel(tap, place)).collect()).collect())
+    let mut patches: Vec<_> = (0..filters.taps(0).len()).map(|_| Vec::with_capacity(rows * channels)).collect();
+    for places in places.chunk_by(|a, b| a / per_sample == b / per_sample) {
+        let sample = inputs.stored(places[0] / per_sample)?;
+        for (tap, patch) in patches.iter_mut().enumerate() {
+            for place in places {
+                match source(&axes, place % per_sample, tap) {
+                    Some(pixel) => patch.extend_from_slice(&sample.values()[pixel * channels..][..channels]),
+                    None => patch.resize(patch.len() + channels, zero),
+                }
+            }
+        }
+    }
+    Ok(patches)
 }
 
 /// The input pixel that a tap reads for a place of the result, or `None` in the padding. Both count on from image to image.

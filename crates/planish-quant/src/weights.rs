@@ -121,7 +121,7 @@ pub fn quantize(
         };
         channels.iter().zip(&scales).flat_map(nearest).collect()
     });
-    let found = inputs.map(Inputs::mean);
+    let found = inputs.map(Inputs::mean).transpose()?;
     let biases = corrected_biases(graph, node, &stored, &scales, mean_input, found.as_deref())?;
     let quant = Quant::per_axis(0, scales, vec![0; channels.len()]).map_err(|error| error.at(&node.name, &node.op))?;
     let weights = Tensor::new(weights(graph, node).dims(), stored);

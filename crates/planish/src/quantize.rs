@@ -128,6 +128,7 @@ impl Model {
             planish_quant::Error::ResultNotFinite { sample, node } if let Some(samples) = calibration => {
                 samples.blame_node(self, sample, &node)
             }
+            planish_quant::Error::Scratch(_) => ErrorKind::System.because(error),
             other => self.fault(other),
         }
     }

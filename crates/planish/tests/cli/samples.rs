@@ -1,6 +1,7 @@
 //! Samples as people have them: pictures, labels, mistakes, and shapes that differ.
 
 use std::fs;
+use std::process::Stdio;
 
 use image::{GrayImage, Luma, Rgb, RgbImage};
 use planish::{Model, QuantizeOptions, RunOptions, SampleOptions, Samples, Tensor};
@@ -184,4 +185,29 @@ fn an_iterator_is_drained_once_and_shards_share_it_out() {
     options.shard = Some((1, 3));
     model.run_to_file(&samples.with(options), sandbox.path("out.npz"), &RunOptions::default()).unwrap();
     assert_eq!(sandbox.arrays("out.npz")[0].1.values::<f32>(), [2.0, 2.0, 2.0, 8.0, 8.0, 8.0]);
+}
+
+#[test]
+fn memory_does_not_grow_with_the_samples() {
+    needs_native!();
+    let sandbox = Sandbox::new();
+    sandbox.write("colours.pir", COLOURS);
+    let peak_kib = |samples: u32| {
+        sandbox.write("s.bin", (0..samples * 3 * 48 * 48).map(|at| (at % 1009 * (at % 251)) as u8).collect::<Vec<_>>());
+        let line = "planish quantize colours.pir --shape x=1,3,48,48 --calibration s.bin --std 255 -o q.pir";
+        let mut command = sandbox.command(line);
+        let mut child =
+            command.env("RAYON_NUM_THREADS", "2").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut peak = 0;
+        while child.try_wait().unwrap().is_none() {
+            let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+            let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+            peak = field.map_or(peak, |kib| kib.trim().parse().unwrap());
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        assert!(child.wait().unwrap().success());
+        peak
+    };
+    let (few, many): (u64, u64) = (peak_kib(40), peak_kib(800));
+    assert!(10 * many < 11 * few, "{few} KiB, then {many} KiB");
 }

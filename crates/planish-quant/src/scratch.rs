@@ -1,0 +1,73 @@
+//! A temporary file with a tensor of each sample for some values, so that memory does not grow with the samples.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::Mutex;
+
+use planish_ir::{DType, Tensor, Type, Value};
+
+use crate::{Error, Result};
+
+pub struct Scratch {
+    file: Mutex<File>,
+    /// How many samples each value has room for.
+    capacity: usize,
+    slots: HashMap<Value, Slot>,
+}
+
+struct Slot {
+    dtype: DType,
+    dims: Vec<usize>,
+    bytes: Range<usize>,
+}
+
+impl Scratch {
+    pub fn new(capacity: usize) -> Result<Self> {
+        Ok(Self { file: tempfile::tempfile().map_err(Error::Scratch)?.into(), capacity, slots: HashMap::new() })
+    }
+
+    pub fn has(&self, value: Value) -> bool {
+        self.slots.contains_key(&value)
+    }
+
+    /// Makes room for a value, in the first gap that is wide enough.
+    pub fn add(&mut self, value: Value, ty: &Type) -> Result<()> {
+        let (dims, size) = ty.shape.fixed().zip(ty.byte_size()).ok_or(Error::NotStatic)?;
+        let mut taken: Vec<_> = self.slots.values().map(|slot| &slot.bytes).collect();
+        taken.sort_by_key(|bytes| bytes.start);
+        let length = size * self.capacity;
+        let past = |start: usize, bytes: &&Range<usize>| {
+            if start + length <= bytes.start { start } else { start.max(bytes.end) }
+        };
+        let start = taken.iter().fold(0, past);
+        self.slots.insert(value, Slot { dtype: ty.dtype, dims, bytes: start..start + length });
+        Ok(())
+    }
+
+    pub fn keep_only(&mut self, values: &[Value]) {
+        self.slots.retain(|value, _| values.contains(value));
+    }
+
+    pub fn dims(&self, value: Value) -> &[usize] {
+        &self.slots[&value].dims
+    }
+
+    pub fn write(&self, value: Value, sample: usize, tensor: &Tensor) -> Result<()> {
+        self.at(value, sample, |file| file.write_all(tensor.bytes()))
+    }
+
+    pub fn read(&self, value: Value, sample: usize) -> Result<Tensor> {
+        let slot = &self.slots[&value];
+        let mut bytes = vec![0; slot.bytes.len() / self.capacity];
+        self.at(value, sample, |file| file.read_exact(&mut bytes))?;
+        Ok(Tensor::from_bytes(slot.dtype, slot.dims.clone(), bytes)?)
+    }
+
+    fn at(&self, value: Value, sample: usize, access: impl FnOnce(&mut File) -> std::io::Result<()>) -> Result<()> {
+        let (bytes, mut file) = (&self.slots[&value].bytes, self.file.lock().expect("no holder panics"));
+        let start = bytes.start + bytes.len() / self.capacity * sample;
+        file.seek(SeekFrom::Start(start as u64)).and_then(|_| access(&mut file)).map_err(Error::Scratch)
+    }
+}
