@@ -5,23 +5,35 @@ use std::ops::Range;
 
 use planish_kernel::{Call, Program, Space};
 
-use crate::assembly::LINE;
+use crate::assembly::{LINE, PAGE};
 
-#[derive(Default)]
+/// Padding adds at most a sixteenth to such a piece.
+const MIN_PAGED_BYTES: usize = 16 * PAGE;
+
 pub struct Data {
     pub bytes: Vec<u8>,
+    /// The pieces that start on a page, if large ones are to.
+    pub paged: Option<Vec<Range<usize>>>,
     /// Where pieces start, by their length and their offset within a line.
     starts: HashMap<(usize, usize), Vec<usize>>,
 }
 
 impl Data {
+    pub fn new(paged: bool) -> Self {
+        Self { bytes: Vec::new(), paged: paged.then(Vec::new), starts: HashMap::new() }
+    }
+
     /// Stores `piece` at `phase` bytes past the start of a line, and gives its offset.
     pub fn add(&mut self, piece: &[u8], phase: usize) -> usize {
         let starts = self.starts.entry((piece.len(), phase)).or_default();
         if let Some(&start) = starts.iter().find(|&&start| self.bytes[start..].starts_with(piece)) {
             return start;
         }
-        let start = self.bytes.len().saturating_sub(phase).next_multiple_of(LINE) + phase;
+        let mut start = self.bytes.len().saturating_sub(phase).next_multiple_of(LINE) + phase;
+        if let Some(paged) = self.paged.as_mut().filter(|_| phase == 0 && piece.len() >= MIN_PAGED_BYTES) {
+            start = start.next_multiple_of(PAGE);
+            paged.push(start..start + piece.len());
+        }
         self.bytes.resize(start, 0);
         self.bytes.extend_from_slice(piece);
         starts.push(start);

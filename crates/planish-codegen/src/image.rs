@@ -23,6 +23,8 @@ pub struct Options {
     pub steps: bool,
     /// Adds `run_parallel`.
     pub parallel: bool,
+    /// Starts each large piece of data on a page, so that images in one process can share it.
+    pub paged: bool,
     /// Keeps the comments that a listing shows.
     pub comments: bool,
     /// Has an independent checker prove each register allocation right. It is slow, and meant for tests.
@@ -52,6 +54,7 @@ pub struct Image {
     pub(crate) tasks: usize,
     pub(crate) code: Vec<u8>,
     pub(crate) data: Vec<u8>,
+    pub(crate) paged_data: Vec<Range<usize>>,
     pub(crate) relocations: Vec<Relocation>,
     pub(crate) entries: Entries,
     pub(crate) kernels: Vec<Range<usize>>,
@@ -106,6 +109,11 @@ impl Image {
     /// Weights and literals, to be aligned to 64 bytes.
     pub fn data(&self) -> &[u8] {
         &self.data
+    }
+
+    /// With [`Options::paged`], where the large pieces of the data are.
+    pub fn paged_data(&self) -> &[Range<usize>] {
+        &self.paged_data
     }
 
     /// The code as it must be when it starts on a page, and the data starts `data_at` bytes after it.

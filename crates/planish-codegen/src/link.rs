@@ -87,7 +87,7 @@ fn link<A: Isa + EntryPoints>(programs: &[Program], options: &Options) -> Result
     let cpus: Vec<Cpu> = programs.iter().map(|program| program.cpu).collect();
     A::check_target(os, &cpus)?;
 
-    let (mut asm, mut data) = (Assembly::new(options.comments), Data::default());
+    let (mut asm, mut data) = (Assembly::new(options.comments), Data::new(options.paged));
     let (mut kernels, mut reports, mut variants) = (Vec::new(), Vec::new(), Vec::new());
     for program in programs {
         let step = tracing::Span::current();
@@ -153,6 +153,7 @@ fn link<A: Isa + EntryPoints>(programs: &[Program], options: &Options) -> Result
         tasks: programs.iter().map(Program::tasks).max().unwrap_or(1),
         code: asm.code,
         data: data.bytes,
+        paged_data: data.paged.unwrap_or_default(),
         relocations: asm.relocations,
         entries: Entries { workspace_size, supported, init, run, run_parallel, steps },
         kernels,

@@ -66,9 +66,4 @@ impl<'a> Caller<'a> {
         let (effort, recipe, destination) = (options.effort, &options.recipe, options.destination());
         Self { samples, engine, progress, effort, recipe, destination, surveys: false }
     }
-
-    /// The same caller, with the recipe for a part of the model.
-    pub fn with<'p>(&'p mut self, recipe: &'p Recipe) -> Caller<'p> {
-        Caller { samples: self.samples, progress: self.progress, recipe, ..*self }
-    }
 }

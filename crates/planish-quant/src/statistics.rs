@@ -7,13 +7,14 @@ mod saved;
 mod sum;
 
 use planish_ir::{BinaryOp, Graph, Node, Op, QuantRule, Value};
-pub use saved::{Calibrator, Saved, SavedError};
+pub use saved::{Calibrator, Meter, Saved, SavedError, fingerprint, meter};
 pub use sum::ExactSum;
 
 use crate::channels::Channel;
 use crate::{Caller, Decision, Effort, Error, Range, Result, Warning};
 use means::Means;
-use probe::{Probe, Summary};
+use probe::Probe;
+pub use probe::Summary;
 
 /// Which values need more than a range.
 struct Wanted {
@@ -94,6 +95,7 @@ impl Statistics {
         };
         let (summaries, samples) = match saved.transpose()? {
             None => measure(&wanted)?,
+            Some((_, 0)) => return Err(Error::NoSamples),
             Some((mut summaries, samples)) => {
                 // A fitted layer is held against the float model on the same samples.
                 if fitted.is_some() {

@@ -8,7 +8,7 @@ use memmap2::{Mmap, MmapMut};
 use planish_codegen::Image;
 
 use crate::pool::{ParallelFor, Pool};
-use crate::{Error, host_options, host_supports};
+use crate::{Error, Weights, host_options, host_supports};
 
 pub type Init = unsafe extern "C" fn(workspace: *mut u8);
 pub type Run = unsafe extern "C" fn(inputs: *const usize, outputs: *const usize, workspace: *mut u8) -> c_int;
@@ -35,13 +35,14 @@ fn check_host(image: &Image) -> Result<(), Error> {
 }
 
 impl Code {
-    pub fn map(image: &Image) -> Result<Code, Error> {
+    pub fn map(image: &Image, weights: &mut Weights) -> Result<Code, Error> {
         check_host(image)?;
         let data_at = image.code_bytes().next_multiple_of(4096);
         let mut memory = MmapMut::map_anon(data_at + image.data().len())?;
         memory[..image.code_bytes()].copy_from_slice(&image.code_with_data_at(data_at));
         memory[data_at..].copy_from_slice(image.data());
-        let memory: Mmap = memory.make_exec()?;
+        let mut memory: Mmap = memory.make_exec()?;
+        weights.share(image, &mut memory, data_at)?;
 
         let entries = image.entries();
         let at = |offset: usize| memory[offset..].as_ptr();

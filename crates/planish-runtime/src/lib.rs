@@ -10,10 +10,12 @@ mod file;
 mod host;
 mod model;
 mod pool;
+mod weights;
 
 pub use file::map_file;
 pub use host::{host_cpu, host_options, host_supports};
 pub use model::Model;
+pub use weights::Weights;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -7,9 +7,9 @@ use memmap2::MmapMut;
 use planish_codegen::Image;
 use planish_kernel::Port;
 
-use crate::Error;
 use crate::code::Code;
 use crate::pool::Pool;
+use crate::{Error, Weights};
 
 pub struct Model {
     shared: Arc<Shared>,
@@ -31,7 +31,12 @@ struct Shared {
 impl Model {
     /// Maps an image that was compiled with [`host_options`](crate::host_options).
     pub fn map(image: &Image) -> Result<Model, Error> {
-        Model::new(Code::map(image)?, image)
+        Model::map_sharing(image, &mut Weights::default())
+    }
+
+    /// As [`Model::map`]. Paged data that an earlier image has put into `weights` takes no more memory.
+    pub fn map_sharing(image: &Image, weights: &mut Weights) -> Result<Model, Error> {
+        Model::new(Code::map(image, weights)?, image)
     }
 
     /// Loads the shared library that the caller has written from `image` under `name`.

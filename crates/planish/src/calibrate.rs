@@ -41,11 +41,11 @@ impl Statistics {
     }
 
     /// Fails unless they are those of the optimized `source`, and warns of shards that are missing.
-    pub(crate) fn check(&self, source: &Model, recipe: &Recipe) -> Result<&planish_quant::Saved> {
+    pub(crate) fn check(&self, source: &Model, recipe: &Recipe, stream: bool) -> Result<&planish_quant::Saved> {
         if !recipe.precisions().any(Precision::is_integer) {
             return Err(ErrorKind::Usage.because("this recipe takes no ranges; leave --stats out"));
         }
-        self.0.check(source.graph()).map_err(|error| ErrorKind::Samples.in_file(&source.path, error))?;
+        self.0.check(source.graph(), stream).map_err(|error| ErrorKind::Samples.in_file(&source.path, error))?;
         self.0.warnings().iter().for_each(|warning| source.observer.warning(warning));
         Ok(&self.0)
     }
@@ -57,16 +57,52 @@ impl fmt::Debug for Statistics {
     }
 }
 
+/// How [`Model::calibrate`] works.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CalibrateOptions {
+    /// As [`QuantizeOptions::stream`](crate::QuantizeOptions::stream), which must then be set too.
+    pub stream: bool,
+}
+
 impl Model {
-    /// Runs the float model on `samples`, which may be a shard of more.
-    pub fn calibrate(&self, samples: &Samples) -> Result<Statistics> {
-        Gauge::new(self)?.measure(samples, None)
+    /// Runs the float model on `samples`, which may be a part of more. It must have no open dimension.
+    ///
+    /// ```
+    /// use planish::{Model, QuantizeOptions, SampleOptions, Samples};
+    ///
+    /// let model = Model::load("demo/digits.tflite")?;
+    /// let half = |number| {
+    ///     let mut options = SampleOptions::default();
+    ///     options.shard = Some((number, 2));
+    ///     model.calibrate(&Samples::file("demo/digits.npz").with(options), &Default::default())
+    /// };
+    /// let mut statistics = half(0)?;
+    /// statistics.merge(&half(1)?)?;
+    ///
+    /// let mut options = QuantizeOptions::default();
+    /// options.statistics = Some(statistics);
+    /// let int8 = model.quantize(None, &options)?;
+    /// # Ok::<(), planish::Error>(())
+    /// ```
+    pub fn calibrate(&self, samples: &Samples, options: &CalibrateOptions) -> Result<Statistics> {
+        if options.stream && samples.options.shard.is_some_and(|(_, count)| count > 1) {
+            let reason =
+                "a shard takes samples out of their sequence; with --stream, calibrate a file for each recording";
+            return Err(ErrorKind::Usage.because(reason));
+        }
+        Gauge::new(self, options.stream)?.measure(samples)
     }
 
-    /// [`Model::calibrate`] into a file, which records the shard that it holds.
-    pub fn calibrate_to_file(&self, samples: &Samples, path: impl AsRef<Path>) -> Result<Saved> {
+    /// [`Model::calibrate`] into a file.
+    pub fn calibrate_to_file(
+        &self,
+        samples: &Samples,
+        path: impl AsRef<Path>,
+        options: &CalibrateOptions,
+    ) -> Result<Saved> {
         let (staging, name) = Staging::beside(path.as_ref(), &self.sources_with([samples]))?;
-        staging.write(name, Gauge::new(self)?.measure(samples, Some((1, 1)))?.0.encode())?;
+        staging.write(name, self.calibrate(samples, options)?.0.encode())?;
         Ok(Saved { files: staging.commit()?, footprint: None })
     }
 }
@@ -78,13 +114,17 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(model: &Model) -> Result<Self> {
+    /// `stream` is as in [`CalibrateOptions`].
+    pub fn new(model: &Model, stream: bool) -> Result<Self> {
+        let _span = tracing::info_span!("calibrate").entered();
         let source = model.fixed()?.optimize()?;
-        let calibrator = planish_quant::Calibrator::new(source.graph(), &Calibrator(&source.unobserved()));
+        let calibrator = planish_quant::Calibrator::new(source.graph(), &Calibrator(&source.unobserved()), stream);
         Ok(Self { calibrator: calibrator.map_err(|error| source.blame_quantizer(error, None))?, source })
     }
 
-    pub fn measure(&self, samples: &Samples, shard: Option<(u64, u64)>) -> Result<Statistics> {
+    /// As [`Model::calibrate`].
+    pub fn measure(&self, samples: &Samples) -> Result<Statistics> {
+        let shard = samples.options.shard.map(|(index, count)| ((index as u64).saturating_add(1), count as u64));
         let Self { source, calibrator } = self;
         let bound = samples.bind(source)?;
         let mut calibration = Calibration { samples: Some(&bound), saved: None, model: &source.unobserved() };

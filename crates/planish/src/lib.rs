@@ -25,10 +25,14 @@
 #![warn(missing_docs)]
 
 mod bench;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod bindings;
 mod budget;
 mod build;
 mod c_source;
 mod calibrate;
+mod cargo;
 mod checked;
 mod compare;
 mod compile;
@@ -60,7 +64,8 @@ mod tuning;
 pub use bench::{BenchOptions, Benchmark, Profile, Step};
 pub use build::{BuildOptions, Figures, Report, SampleSource};
 pub use c_source::Footprint;
-pub use calibrate::Statistics;
+pub use calibrate::{CalibrateOptions, Statistics};
+pub use cargo::CargoOptions;
 pub use checked::Quantized;
 pub use compare::{Accuracy, CompareOptions, Comparison, Layer};
 pub use compile::CompileOptions;

@@ -79,7 +79,7 @@ impl Native {
     }
 }
 
-fn blame(error: planish_runtime::Error) -> Error {
+pub(crate) fn blame(error: planish_runtime::Error) -> Error {
     match error {
         planish_runtime::Error::UnsupportedCpu(_) => {
             ErrorKind::System.because(format_args!("{error}; leave --cpu out, or only `compile` for that CPU"))

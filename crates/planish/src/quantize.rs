@@ -90,7 +90,8 @@ impl Model {
             is_written && destination(graph, node, precision)
         };
         let samples = calibration.map(|samples| samples.bind(&source)).transpose()?;
-        let saved = options.statistics.as_ref().map(|saved| saved.check(&source, &recipe)).transpose()?;
+        let saved =
+            options.statistics.as_ref().map(|saved| saved.check(&source, &recipe, options.stream)).transpose()?;
         let job = Job {
             source: &source,
             samples: &mut Calibration { samples: samples.as_ref(), saved, model: &unobserved },

@@ -3,7 +3,8 @@
 use planish_ir::{Body, Builder, DType, Elem, Graph, Node, Op, Quant, Recurrent, Scan, Tensor, Type, Value};
 
 use crate::range::{Grid, MIN_SCALE};
-use crate::{Engine, Error, Range, Result, Samples};
+use crate::statistics::Summary;
+use crate::{Engine, Error, Executable, Range, Result, Samples, Saved};
 
 /// LiteRT computes rightly only with a cell whose scale is one of these powers of two.
 const CELL_EXPONENTS: (f32, f32) = (-15.0, -9.0);
@@ -15,55 +16,58 @@ pub fn has_int8_form(graph: &Graph, node: &Node, layer: &Recurrent) -> bool {
     layer.has_integer_form() && parameters.iter().all(|&input| graph.constant(input).is_some())
 }
 
-/// The range of a sequence's elements, and the mean of its rows.
-struct Summary {
-    range: Range,
-    sums: Vec<f64>,
-    rows: usize,
+const SEQUENCES: [&str; 3] = ["x", "h", "c"];
+
+/// Measures the range of each of a layer's `SEQUENCES`, and the mean of its rows.
+pub struct Probe {
+    run: Executable,
+    name: String,
+    widths: [usize; 3],
 }
 
-impl Summary {
-    /// `None` if an element is not finite.
-    fn add(&mut self, rows: &Tensor) -> Option<()> {
-        self.range = self.range.union(Range::of(rows.values())?);
-        self.sums.resize(rows.dims()[rows.dims().len() - 1], 0.0);
-        for row in rows.values::<f32>().chunks(self.sums.len().max(1)) {
-            self.sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += f64::from(value));
-            self.rows += 1;
-        }
-        Some(())
+impl Probe {
+    pub fn new(graph: &Graph, node: &Node, engine: &dyn Engine) -> Result<Self> {
+        let run = engine.compile(&*with_every_cell(graph, node)?).map_err(Error::Caller)?;
+        Ok(Self { run, name: node.name.to_string(), widths: widths(graph, node) })
     }
+
+    pub fn measure(&self, samples: &mut dyn Samples) -> Result<Saved> {
+        let ([mut x, mut h, mut c], mut count) = (self.widths.map(Summary::of_rows), 0);
+        let walked = samples.walk(&mut |sample| {
+            let (steps, [old_x, old_h, old_c]) =
+                ((self.run)(sample)?, [Recurrent::X, Recurrent::H, Recurrent::C].map(|at| &sample[at]));
+            let add = |summary: &mut Summary, rows| summary.add(rows, Range::ALL, 0, true);
+            let old = [add(&mut x, old_x), add(&mut h, old_h), add(&mut c, old_c)];
+            if old.contains(&None) || add(&mut h, &steps[0]).and(add(&mut c, &steps[1])).is_none() {
+                return Err(Error::ResultNotFinite { sample: count, node: self.name.clone() }.into());
+            }
+            count += 1;
+            Ok(())
+        });
+        walked.map_err(Error::from_walk)?;
+        Ok(Saved::new(count, SEQUENCES.map(String::from).into_iter().zip([x, h, c]).collect()))
+    }
+}
+
+fn widths(graph: &Graph, node: &Node) -> [usize; 3] {
+    let width = |at: usize| graph.ty(node.inputs[at]).shape.last().and_then(|dim| dim.fixed()).unwrap_or(1);
+    [Recurrent::X, Recurrent::H, Recurrent::C].map(width)
 }
 
 /// Replaces the inputs of a float LSTM by those of an integer one. `samples` are of those inputs.
 pub fn quantize(
     builder: &mut Builder,
+    graph: &Graph,
     node: &Node,
     inputs: &mut [Value],
     samples: &mut dyn Samples,
     engine: &dyn Engine,
 ) -> Result<()> {
-    let steps = with_every_cell(builder, node, inputs)?;
-    let run = engine.compile(&steps).map_err(Error::Caller)?;
-    let [mut x, mut h, mut c] = [(); 3].map(|()| Summary { range: Range::ZERO, sums: Vec::new(), rows: 0 });
-    let mut count = 0;
-    let walked = samples.walk(&mut |sample| {
-        let (steps, [old_x, old_h, old_c]) =
-            (run(sample)?, [Recurrent::X, Recurrent::H, Recurrent::C].map(|at| &sample[at]));
-        let added = [x.add(old_x), h.add(old_h), c.add(old_c), h.add(&steps[0]), c.add(&steps[1])];
-        if added.contains(&None) {
-            return Err(Error::ResultNotFinite { sample: count, node: node.name.to_string() }.into());
-        }
-        count += 1;
-        Ok(())
-    });
-    walked.map_err(Error::from_walk)?;
-    if count == 0 {
-        return Err(Error::NoSamples);
-    }
-
-    let [of_x, of_h] = [&x, &h].map(|summary| Grid::covering(DType::I8, summary.range, 0.0));
-    let exponent = (c.range.magnitude().log2().ceil() - 15.0).clamp(CELL_EXPONENTS.0, CELL_EXPONENTS.1);
+    let saved = samples.saved().cloned().map_or_else(|| Probe::new(graph, node, engine)?.measure(samples), Ok)?;
+    let [x, h, c] = [0, 1, 2].map(|at| saved.rows(SEQUENCES[at], widths(graph, node)[at]));
+    let ((x, x_mean), (h, h_mean), (c, _)) = (x?, h?, c?);
+    let [of_x, of_h] = [x, h].map(|range| Grid::covering(DType::I8, range.union(Range::ZERO), 0.0));
+    let exponent = (c.magnitude().log2().ceil() - 15.0).clamp(CELL_EXPONENTS.0, CELL_EXPONENTS.1);
     let of_c = Elem::quantized(DType::I16, Quant::per_tensor(2f32.powi(exponent as i32), 0)?);
     for (at, elem) in [(Recurrent::X, of_x.elem()?), (Recurrent::H, of_h.elem()?), (Recurrent::C, of_c)] {
         inputs[at] = super::enter(builder, inputs[at], elem)?;
@@ -73,8 +77,8 @@ pub fn quantize(
     let not_finite = || Error::ConstantNotFinite { node: node.name.to_string() };
     let least = Range::of(bias.values()).ok_or_else(not_finite)?.magnitude() / of_x.scale / MAX_BIAS;
     let mut bias = bias.to_f64();
-    let (w, w_scales) = round_gates(&w, least, &x, &mut bias).ok_or_else(not_finite)?;
-    let (r, r_scales) = round_gates(&r, 0.0, &h, &mut bias).ok_or_else(not_finite)?;
+    let (w, w_scales) = round_gates(&w, least, &x_mean, &mut bias).ok_or_else(not_finite)?;
+    let (r, r_scales) = round_gates(&r, 0.0, &h_mean, &mut bias).ok_or_else(not_finite)?;
     let steps = bias.iter().zip(&w_scales).map(|(bias, &scale)| (bias / f64::from(scale * of_x.scale)).round() as i32);
     inputs[Recurrent::BIAS] = builder.add_constant(Tensor::vector(steps.collect()));
     for (at, stored, scales) in [(Recurrent::W, w, w_scales), (Recurrent::R, r, r_scales)] {
@@ -84,15 +88,15 @@ pub fn quantize(
 }
 
 /// The stored weights and each row's scale. What rounding takes from a row's sum on average is added to its bias.
-fn round_gates(weights: &Tensor, least_scale: f32, input: &Summary, bias: &mut [f64]) -> Option<(Tensor, Vec<f32>)> {
+fn round_gates(weights: &Tensor, least_scale: f32, mean_input: &[f32], bias: &mut [f64]) -> Option<(Tensor, Vec<f32>)> {
     let (mut stored, mut scales, width) = (Vec::new(), Vec::new(), weights.dims()[1]);
     for gate in 0..4 {
         let gate = &weights.values::<f32>()[gate * weights.len() / 4..][..weights.len() / 4];
         let scale = (Range::of(gate)?.magnitude() / 127.0).max(least_scale).max(MIN_SCALE);
         for row in gate.chunks(width.max(1)) {
-            for (&weight, sum) in row.iter().zip(&input.sums) {
+            for (&weight, &mean) in row.iter().zip(mean_input) {
                 let rounded = (weight / scale).round();
-                bias[scales.len()] += f64::from(weight - rounded * scale) * sum / input.rows as f64;
+                bias[scales.len()] += f64::from(weight - rounded * scale) * f64::from(mean);
                 stored.push(rounded as i8);
             }
             scales.push(scale);
@@ -102,11 +106,12 @@ fn round_gates(weights: &Tensor, least_scale: f32, input: &Summary, bias: &mut [
 }
 
 /// A graph with the layer's inputs that gives `h` and `c` after every step.
-fn with_every_cell(outer: &Builder, node: &Node, inputs: &[Value]) -> Result<Body> {
+fn with_every_cell(outer: &Graph, node: &Node) -> Result<Body> {
     let Op::Recurrent(layer) = &node.op else { unreachable!("the caller has matched") };
-    Ok(Body::build("steps", &outer.types(inputs), |builder, values| {
+    let types: Vec<_> = node.inputs.iter().map(|&input| outer.ty(input).clone()).collect();
+    Ok(Body::build("steps", &types, |builder, values| {
         let steps = builder.ty(values[0]).shape[0].fixed().expect("only static graphs are quantized");
-        let shared: Vec<_> = inputs[Recurrent::W..=Recurrent::BIAS]
+        let shared: Vec<_> = node.inputs[Recurrent::W..=Recurrent::BIAS]
             .iter()
             .filter_map(|&input| builder.copy_constant(outer, input))
             .collect();

@@ -5,13 +5,17 @@
 //! type from each step to the next.
 
 mod lstm;
+mod meter;
 mod ports;
 mod samples;
 
 use planish_ir::{Body, Builder, DType, Elem, Graph, Node, Op, Rewriter, Tensor, Value};
 
-use crate::{Caller, Error, Io, Precision, Quantized, Recipe, Result, Warning, decide, prepare, quantize_straight};
-use samples::{Reaching, Stateful, Turns};
+use crate::{
+    Caller, Destination, Error, Io, Precision, Quantized, Recipe, Result, Warning, decide, prepare, quantize_straight,
+};
+pub use meter::meter;
+use samples::{Form, Reaching, Stateful, Turns};
 
 pub fn is_in(graph: &Graph) -> bool {
     !graph.state().is_empty()
@@ -35,12 +39,13 @@ pub fn quantize(graph: &Graph, caller: &mut Caller, io: Io, stream: bool) -> Res
 
 /// Quantizes a graph whose last `carried` outputs are the next values of its last inputs.
 fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Result<Quantized> {
-    let (graph, recipe) = as_loops(graph, caller)?;
-    let (graph, caller) = (prepare::prepare(&graph)?, &mut caller.with(&recipe));
+    let (graph, recipe) = as_loops(graph, caller.recipe, caller.destination)?;
+    let graph = prepare::prepare(&graph)?;
+    let samples = &mut Form::new(&graph, caller.samples)?;
+    let caller = &mut Caller { samples, recipe: &recipe, progress: caller.progress, ..*caller };
     let (mut rewriter, mut warnings, mut any) = (Rewriter::new(&graph)?, Vec::new(), false);
     for node in graph.nodes() {
-        let is_lstm = matches!(node.op, Op::Recurrent(_)) && !graph.ty(node.result()).is_quantized();
-        if !is_lstm && !node.op.has_bodies() {
+        if !is_part(&graph, node) {
             rewriter.copy(node)?;
             continue;
         }
@@ -48,9 +53,9 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
         let precision = decide::precision(&graph, node, &recipe, caller.destination);
         let op = if !precision.is_integer() {
             None
-        } else if is_lstm {
+        } else if !node.op.has_bodies() {
             let mut samples = Reaching::new(&graph, node, caller.samples, caller.engine)?;
-            lstm::quantize(&mut rewriter, node, &mut inputs, &mut samples, caller.engine)?;
+            lstm::quantize(&mut rewriter, &graph, node, &mut inputs, &mut samples, caller.engine)?;
             Some(node.op.clone())
         } else {
             let samples = &mut Reaching::new(&graph, node, caller.samples, caller.engine)?;
@@ -59,16 +64,7 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
             quantize_loop(&mut rewriter, node, &mut inputs, &mut caller, &mut warnings)?
         };
         any |= op.is_some();
-        let results = rewriter.push_node(op.unwrap_or_else(|| node.op.clone()), &inputs, None)?.results.clone();
-        for (&old, mut new) in node.results.iter().zip(results) {
-            if graph.ty(old).dtype == DType::F32 {
-                // A range is taken only of a node's first result, so each float gets a node of its own.
-                let ty = rewriter.ty(new).clone();
-                new = rewriter
-                    .push(if ty.is_quantized() { Op::Dequantize } else { Op::Reshape { shape: ty.shape } }, &[new])?;
-            }
-            rewriter.replace(old, new);
-        }
+        push_apart(&mut rewriter, &graph, node, op.unwrap_or_else(|| node.op.clone()), &inputs)?;
     }
     let tied = ports::tie(&rewriter.finish()?, carried)?;
     let mut quantized = match quantize_straight(&tied, caller, Io::Float) {
@@ -80,17 +76,36 @@ fn carrying(graph: &Graph, carried: usize, caller: &mut Caller, io: Io) -> Resul
     Ok(quantized)
 }
 
+/// Whether the node is quantized by itself.
+fn is_part(graph: &Graph, node: &Node) -> bool {
+    node.op.has_bodies() || (matches!(node.op, Op::Recurrent(_)) && !graph.ty(node.result()).is_quantized())
+}
+
+/// Puts `op` in the place of `node`. A range is taken only of a node's first result, so each float gets a node of its own.
+fn push_apart(rewriter: &mut Rewriter, graph: &Graph, node: &Node, op: Op, inputs: &[Value]) -> Result<()> {
+    let results = rewriter.push_node(op, inputs, None)?.results.clone();
+    for (&old, mut new) in node.results.iter().zip(results) {
+        if graph.ty(old).dtype == DType::F32 {
+            let ty = rewriter.ty(new).clone();
+            new = rewriter
+                .push(if ty.is_quantized() { Op::Dequantize } else { Op::Reshape { shape: ty.shape } }, &[new])?;
+        }
+        rewriter.replace(old, new);
+    }
+    Ok(())
+}
+
 /// Expands the recurrent layers that are to be quantized, but for the LSTMs that have an int8 form as a whole. What a
 /// layer becomes keeps its name, by which the new recipe gives it the layer's precision.
-fn as_loops(graph: &Graph, caller: &Caller) -> Result<(Graph, Recipe)> {
-    let (graph, mut recipe) = (prepare::prepare(graph)?, caller.recipe.clone());
+fn as_loops(graph: &Graph, given: &Recipe, destination: Destination) -> Result<(Graph, Recipe)> {
+    let (graph, mut recipe) = (prepare::prepare(graph)?, given.clone());
     let mut rewriter = Rewriter::new(&graph)?;
     for node in graph.nodes() {
         let Op::Recurrent(layer) = &node.op else {
             rewriter.copy(node)?;
             continue;
         };
-        let precision = decide::precision(&graph, node, caller.recipe, caller.destination);
+        let precision = decide::precision(&graph, node, given, destination);
         let stays_whole = precision == Precision::Int8 && lstm::has_int8_form(&graph, node, layer);
         if stays_whole || !precision.is_integer() || graph.ty(node.result()).is_quantized() {
             rewriter.copy(node)?;

@@ -2,9 +2,48 @@
 
 use planish_ir::{Builder, Graph, Node, Tensor};
 
-use crate::{CallerError, Engine, Error, Executable, Samples};
+use crate::{CallerError, Engine, Error, Executable, Samples, Saved, SavedError};
 
 type Visit<'v> = &'v mut dyn FnMut(&[Tensor]) -> Result<(), CallerError>;
+
+/// The name of the statistics of a graph, once a recipe has made loops of some of its recurrent layers.
+pub fn form_key(graph: &Graph) -> String {
+    format!("form {:016x}", crate::statistics::fingerprint(graph))
+}
+
+/// The name of the statistics within a loop or an LSTM.
+pub fn node_key(node: &Node) -> String {
+    format!("value {}", node.result().index())
+}
+
+/// The same samples, with the statistics of one form of the graph.
+pub struct Form<'a> {
+    outer: &'a mut dyn Samples,
+    key: String,
+}
+
+impl<'a> Form<'a> {
+    pub fn new(graph: &Graph, outer: &'a mut dyn Samples) -> Result<Self, SavedError> {
+        let Some(saved) = outer.saved() else { return Ok(Self { outer, key: String::new() }) };
+        let key = form_key(graph);
+        saved.part(&key).ok_or(SavedError::OtherForm)?;
+        Ok(Self { outer, key })
+    }
+}
+
+impl Samples for Form<'_> {
+    fn count(&self) -> usize {
+        self.outer.count()
+    }
+
+    fn walk(&mut self, visit: Visit) -> Result<(), CallerError> {
+        self.outer.walk(visit)
+    }
+
+    fn saved(&self) -> Option<&Saved> {
+        self.outer.saved()?.part(&self.key)
+    }
+}
 
 /// Each sample, followed by the state that it meets.
 pub struct Stateful<'a> {
@@ -17,6 +56,10 @@ pub struct Stateful<'a> {
 }
 
 impl Samples for Stateful<'_> {
+    fn saved(&self) -> Option<&Saved> {
+        self.outer.saved()
+    }
+
     fn count(&self) -> usize {
         self.outer.count()
     }
@@ -37,12 +80,17 @@ impl Samples for Stateful<'_> {
 
 /// The inputs of one node.
 pub struct Reaching<'a> {
-    outer: &'a mut dyn Samples,
-    run: Executable,
+    pub outer: &'a mut dyn Samples,
+    pub run: Executable,
+    pub key: String,
 }
 
 impl<'a> Reaching<'a> {
     pub fn new(graph: &Graph, node: &Node, outer: &'a mut dyn Samples, engine: &dyn Engine) -> crate::Result<Self> {
+        Ok(Self { outer, run: Self::compile(graph, node, engine)?, key: node_key(node) })
+    }
+
+    pub fn compile(graph: &Graph, node: &Node, engine: &dyn Engine) -> crate::Result<Executable> {
         let mut rewriter = planish_ir::Rewriter::new(graph)?;
         graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
         for (index, input) in rewriter.enter(node).into_iter().enumerate() {
@@ -55,11 +103,15 @@ impl<'a> Reaching<'a> {
             .zip(results)
             .take(node.inputs.len())
             .for_each(|(port, value)| builder.output(&port.name, value));
-        Ok(Self { outer, run: engine.compile(&builder.finish()?).map_err(Error::Caller)? })
+        engine.compile(&builder.finish()?).map_err(Error::Caller)
     }
 }
 
 impl Samples for Reaching<'_> {
+    fn saved(&self) -> Option<&Saved> {
+        self.outer.saved()?.part(&self.key)
+    }
+
     fn count(&self) -> usize {
         self.outer.count()
     }
@@ -77,6 +129,10 @@ pub struct Turns<'a> {
 }
 
 impl Samples for Turns<'_> {
+    fn saved(&self) -> Option<&Saved> {
+        self.outer.saved()
+    }
+
     /// That of the samples, since turns are not known beforehand.
     fn count(&self) -> usize {
         self.outer.count()

@@ -22,6 +22,11 @@ struct FileRecord {
     shards: Vec<u64>,
     #[prost(message, repeated, tag = 4)]
     values: Vec<ValueRecord>,
+    #[prost(message, repeated, tag = 5)]
+    parts: Vec<FileRecord>,
+    /// Of a part.
+    #[prost(string, tag = 6)]
+    key: String,
 }
 
 #[derive(Message)]
@@ -60,14 +65,12 @@ struct ChannelRecord {
 }
 
 impl Saved {
+    pub(super) fn digest(&self) -> u64 {
+        crc32fast::hash(&encode_part("", self).encode_to_vec()).into()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
-        let record = FileRecord {
-            fingerprint: self.fingerprint,
-            samples: self.samples,
-            shards: self.shards.iter().flat_map(|shard| [shard.count, shard.number, shard.digest]).collect(),
-            values: self.summaries.iter().map(|(key, summary)| encode_value(key, summary)).collect(),
-        };
-        let body = record.encode_to_vec();
+        let body = encode_part("", self).encode_to_vec();
         [format!("{MAGIC}{VERSION}\n").as_bytes(), &body, &crc32fast::hash(&body).to_le_bytes()].concat()
     }
 
@@ -84,14 +87,25 @@ impl Saved {
 
 fn decode_body(bytes: &[u8]) -> Option<Saved> {
     let (body, _) = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum)?;
-    let FileRecord { fingerprint, samples, shards, values } = FileRecord::decode(body).ok()?;
+    Some(decode_part(FileRecord::decode(body).ok()?)?.1)
+}
+
+fn encode_part(key: &str, saved: &Saved) -> FileRecord {
+    FileRecord {
+        fingerprint: saved.fingerprint,
+        samples: saved.samples,
+        shards: saved.shards.iter().flat_map(|shard| [shard.count, shard.number, shard.digest]).collect(),
+        values: saved.summaries.iter().map(|(key, summary)| encode_value(key, summary)).collect(),
+        parts: saved.parts.iter().map(|(key, part)| encode_part(key, part)).collect(),
+        key: key.to_owned(),
+    }
+}
+
+fn decode_part(FileRecord { fingerprint, samples, shards, values, parts, key }: FileRecord) -> Option<(String, Saved)> {
     let shards = shards.as_chunks().0.iter().map(|&[count, number, digest]| Shard { count, number, digest }).collect();
-    Some(Saved {
-        fingerprint,
-        samples,
-        shards,
-        summaries: values.into_iter().map(decode_value).collect::<Option<_>>()?,
-    })
+    let summaries = values.into_iter().map(decode_value).collect::<Option<_>>()?;
+    let parts = parts.into_iter().map(decode_part).collect::<Option<_>>()?;
+    Some((key, Saved { fingerprint, samples, shards, summaries, parts }))
 }
 
 fn encode_value(key: &str, Summary { range, means, halves }: &Summary) -> ValueRecord {

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use planish_ir::{DType, Graph, Node, Op, Rewriter, Tensor, Type};
 use rayon::prelude::*;
 
-use super::{Means, Wanted};
+use super::{ExactSum, Means, Wanted};
 use crate::channels::{self, Channel};
 use crate::{Engine, Error, Executable, Progress, Range, Result, Samples, saturation};
 
@@ -22,8 +22,13 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// For a sequence of rows, of which it keeps the mean.
+    pub fn of_rows(width: usize) -> Self {
+        Self { means: Some(Means { groups: vec![0], sums: vec![ExactSum::ZERO; width], images: 0 }), ..Self::default() }
+    }
+
     /// `None` if an element is not finite.
-    fn add(&mut self, tensor: &Tensor, bounds: Range, half: usize, is_in_means: bool) -> Option<()> {
+    pub fn add(&mut self, tensor: &Tensor, bounds: Range, half: usize, is_in_means: bool) -> Option<()> {
         let mut elements = Cow::Borrowed(tensor.values::<f32>());
         let whole = Range::of(&elements)?;
         let range = whole.clipped_to(bounds);
@@ -60,8 +65,6 @@ pub struct Measured {
     /// For each value.
     pub summaries: Vec<Summary>,
     pub samples: usize,
-    /// The sum of the samples' checksums.
-    pub digest: u64,
 }
 
 /// A graph that is compiled to show its values.
@@ -89,16 +92,14 @@ impl Probe {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Measured> {
         let total = samples.count();
-        let mut measured = Measured { summaries: self.blank(wanted)?, samples: 0, digest: 0 };
+        let mut measured = Measured { summaries: self.blank(wanted)?, samples: 0 };
         let mut count = |batch: Vec<Vec<Tensor>>| -> Result<()> {
             let results: Vec<_> = batch.par_iter().map(|sample| (self.run)(sample)).collect();
             for (sample, results) in batch.iter().zip(results) {
-                let checksum = checksum(sample);
-                let (half, is_in_means) = (half(checksum), measured.samples < wanted.samples_in_means);
+                let (half, is_in_means) = (half(sample), measured.samples < wanted.samples_in_means);
                 self.add_inputs(&mut measured, sample, half, is_in_means)?;
                 self.add_results(&mut measured, &results.map_err(Error::Caller)?, half, is_in_means)?;
                 measured.samples += 1;
-                measured.digest = measured.digest.wrapping_add(checksum.into());
                 progress(Progress { stage, done: measured.samples, total });
             }
             Ok(())
@@ -168,15 +169,11 @@ impl Probe {
     }
 }
 
-fn checksum(sample: &[Tensor]) -> u32 {
+/// The top bit of a product, since each bit of the CRC itself is linear in those of the sample.
+fn half(sample: &[Tensor]) -> usize {
     let mut hasher = crc32fast::Hasher::new();
     sample.iter().for_each(|tensor| hasher.update(tensor.bytes()));
-    hasher.finalize()
-}
-
-/// A bit of a CRC is linear in the sample's bits. The top bit of this product is not.
-fn half(checksum: u32) -> usize {
-    (checksum.wrapping_mul(0x9e37_79b9) >> 31) as usize
+    (hasher.finalize().wrapping_mul(0x9e37_79b9) >> 31) as usize
 }
 
 /// The nodes whose results need a range. One does not if saturating it changes nothing: its only reader is a clamp,

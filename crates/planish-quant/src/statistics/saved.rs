@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use planish_ir::Graph;
+use planish_ir::{DType, Graph, Node, Op};
 
 use super::Wanted;
 use super::probe::{Measured, Probe, Summary};
-use crate::{Engine, Error, Progress, Result, Samples, borders, channels, flow, masks, prepare};
+use crate::{Engine, Error, Progress, Range, Result, Samples, borders, channels, flow, masks, prepare};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SavedError {
@@ -21,10 +21,9 @@ pub enum SavedError {
     #[error("shard {}/{} of the same samples is given twice", .0.number, .0.count)]
     Twice(Shard),
     #[error(
-        "the parts of a model with loops, recurrent layers or state are calibrated one after another, which saved \
-         statistics cannot hold; use `quantize --calibration`"
+        "saved statistics serve no recipe that gives recurrent layers different precisions; use --calibration alone"
     )]
-    Flow,
+    OtherForm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,30 +35,44 @@ pub struct Shard {
     pub(super) digest: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Saved {
     pub(super) fingerprint: u64,
     pub(super) samples: u64,
     pub(super) shards: BTreeSet<Shard>,
     pub(super) summaries: BTreeMap<String, Summary>,
+    /// Those of a model with loops, recurrent layers or state, as `flow` names them.
+    pub(super) parts: BTreeMap<String, Saved>,
+}
+
+/// Measures one set of samples on graphs that are compiled already.
+pub type Meter = Box<dyn Fn(&mut dyn Samples, &mut dyn FnMut(Progress)) -> Result<Saved> + Send + Sync>;
+
+/// It leaves loops and recurrent layers as they are, and knows nothing of state.
+pub fn meter(graph: &Graph, engine: &dyn Engine) -> Result<Meter> {
+    let probe = Probe::new(&masks::make_finite(&prepare::prepare(graph)?)?, engine)?;
+    Ok(Box::new(move |samples, progress| {
+        let Measured { summaries, samples } =
+            probe.measure(samples, &Wanted::all(&probe.graph), "calibrating", progress)?;
+        let named = keys(&probe.graph).into_iter().zip(summaries).filter_map(|(key, summary)| Some((key?, summary)));
+        Ok(Saved::new(samples, named.collect()))
+    }))
 }
 
 /// Measures any number of shards, and compiles once.
 pub struct Calibrator {
-    probe: Probe,
+    meter: Meter,
     fingerprint: u64,
 }
 
 impl Calibrator {
-    pub fn new(graph: &Graph, engine: &dyn Engine) -> Result<Self> {
+    /// `stream` is as in [`Options`](crate::Options).
+    pub fn new(graph: &Graph, engine: &dyn Engine, stream: bool) -> Result<Self> {
         if !graph.is_static() {
             return Err(Error::NotStatic);
         }
-        if flow::is_in(graph) {
-            return Err(SavedError::Flow.into());
-        }
-        let probe = Probe::new(&masks::make_finite(&prepare::prepare(graph)?)?, engine)?;
-        Ok(Self { probe, fingerprint: fingerprint(graph) })
+        let meter = if flow::is_in(graph) { flow::meter(graph, engine, stream)? } else { meter(graph, engine)? };
+        Ok(Self { meter, fingerprint: fingerprint_as_run(graph, stream) })
     }
 
     /// `shard` is the number and the count that the samples go by, if they have any.
@@ -69,33 +82,55 @@ impl Calibrator {
         shard: Option<(u64, u64)>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Saved> {
-        let graph = &self.probe.graph;
-        let Measured { summaries, samples, digest } =
-            self.probe.measure(samples, &Wanted::all(graph), "calibrating", progress)?;
-        if samples == 0 {
+        let mut saved = Saved { fingerprint: self.fingerprint, ..(self.meter)(samples, progress)? };
+        if saved.samples == 0 {
             return Err(Error::NoSamples);
         }
-        Ok(Saved {
-            fingerprint: self.fingerprint,
-            samples: samples as u64,
-            shards: shard.into_iter().map(|(number, count)| Shard { count, number, digest }).collect(),
-            summaries: keys(graph).into_iter().zip(summaries).filter_map(|(key, of)| Some((key?, of))).collect(),
-        })
+        if let Some((number, count)) = shard {
+            saved.shards = [Shard { count, number, digest: saved.digest() }].into();
+        }
+        Ok(saved)
     }
 }
 
 impl Saved {
+    pub(crate) fn new(samples: usize, summaries: BTreeMap<String, Summary>) -> Self {
+        Self { samples: samples as u64, summaries, ..Self::default() }
+    }
+
+    /// Each form has seen the same samples.
+    pub(crate) fn of_forms(parts: BTreeMap<String, Self>) -> Self {
+        Self { samples: parts.values().next().map_or(0, Self::samples), parts, ..Self::default() }
+    }
+
+    pub(crate) fn add_part(&mut self, key: &str, part: Self) {
+        self.parts.insert(key.to_owned(), part);
+    }
+
+    pub(crate) fn part(&self, key: &str) -> Option<&Self> {
+        self.parts.get(key)
+    }
+
+    /// The range and the mean row of what [`Summary::of_rows`] has seen.
+    pub(crate) fn rows(&self, key: &str, width: usize) -> Result<(Range, Vec<f32>)> {
+        let summary = self.summaries.get(key).ok_or(SavedError::Damaged)?;
+        let means = summary.means.as_ref().filter(|means| means.fits(&[width])).ok_or(SavedError::Damaged)?;
+        Ok((summary.range.ok_or(Error::NoSamples)?, means.sample(width)))
+    }
+
     pub fn samples(&self) -> u64 {
         self.samples
     }
 
     /// Fails unless they were measured on this graph.
-    pub fn check(&self, graph: &Graph) -> Result<(), SavedError> {
-        if self.fingerprint == fingerprint(graph) { Ok(()) } else { Err(SavedError::OtherModel) }
+    pub fn check(&self, graph: &Graph, stream: bool) -> Result<(), SavedError> {
+        if self.fingerprint == fingerprint_as_run(graph, stream) { Ok(()) } else { Err(SavedError::OtherModel) }
     }
 
     pub fn merge(&mut self, other: &Self) -> Result<(), SavedError> {
-        if self.fingerprint != other.fingerprint || !self.summaries.keys().eq(other.summaries.keys()) {
+        let has_same_keys =
+            self.summaries.keys().eq(other.summaries.keys()) && self.parts.keys().eq(other.parts.keys());
+        if self.fingerprint != other.fingerprint || !has_same_keys {
             return Err(SavedError::OtherModel);
         }
         if let Some(&shard) = self.shards.intersection(&other.shards).next() {
@@ -104,7 +139,7 @@ impl Saved {
         self.shards.extend(&other.shards);
         self.samples = self.samples.saturating_add(other.samples);
         self.summaries.values_mut().zip(other.summaries.values()).for_each(|(ours, theirs)| ours.merge(theirs));
-        Ok(())
+        self.parts.values_mut().zip(other.parts.values()).try_for_each(|(ours, theirs)| ours.merge(theirs))
     }
 
     /// What is odd about the set of shards.
@@ -139,24 +174,34 @@ impl Saved {
     }
 }
 
+/// State that carries over gives other values.
+fn fingerprint_as_run(graph: &Graph, stream: bool) -> u64 {
+    fingerprint(graph) ^ u64::from(stream && !graph.state().is_empty())
+}
+
 /// Checksums of the graph's text and of its constants.
-fn fingerprint(graph: &Graph) -> u64 {
+pub fn fingerprint(graph: &Graph) -> u64 {
     let (text, constants) = planish_ir::text::print_with_side_file(&graph.clone().into());
     u64::from(crc32fast::hash(text.as_bytes())) << 32 | u64::from(crc32fast::hash(&constants))
 }
 
-/// A name for each input and first result, which borders do not disturb: a border has the name of what it reads.
+/// A name for each float input and first result. Neither borders nor quantized loops disturb them: a border has the name
+/// of what it reads, and what hands on the result of a loop has one name whether it dequantizes or not.
 fn keys(graph: &Graph) -> Vec<Option<String>> {
     let (mut keys, mut seen) = (vec![None; graph.value_count()], HashMap::new());
     for (position, port) in graph.inputs().iter().enumerate() {
         keys[port.value.index()] = Some(format!("input {position}"));
     }
-    for node in graph.nodes() {
+    let is_part = |node: &Node| node.op.has_bodies() || matches!(node.op, Op::Recurrent(_));
+    for node in graph.nodes().iter().filter(|node| graph.ty(node.result()).dtype == DType::F32 && !is_part(node)) {
+        let hands_on = matches!(node.op, Op::Dequantize | Op::Reshape { .. });
+        let op =
+            if hands_on && graph.producer(node.inputs[0]).is_some_and(is_part) { "result" } else { node.op.name() };
         keys[node.result().index()] = if borders::is_border(graph, node) {
             keys[node.inputs[0].index()].clone()
         } else {
-            let earlier = seen.entry((&node.name, node.op.name())).and_modify(|count| *count += 1).or_insert(0);
-            Some(format!("{} {earlier} {}", node.op.name(), node.name))
+            let earlier = seen.entry((&node.name, op)).and_modify(|count| *count += 1).or_insert(0);
+            Some(format!("{op} {earlier} {}", node.name))
         };
     }
     keys

@@ -24,7 +24,7 @@ fn network() -> Graph {
 }
 
 fn measure(graph: &Graph, samples: &[Vec<Tensor>], shard: Option<(u64, u64)>) -> Saved {
-    let calibrator = Calibrator::new(graph, &Interpreter(Rounding::Fast)).unwrap();
+    let calibrator = Calibrator::new(graph, &Interpreter(Rounding::Fast), false).unwrap();
     let saved = calibrator.measure(&mut samples.to_vec(), shard, &mut |_| {}).unwrap();
     Saved::decode(&saved.encode()).unwrap()
 }

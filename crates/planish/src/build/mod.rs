@@ -1,6 +1,7 @@
 //! The main job: quantize, compile, and measure what was written against the source.
 
 mod charts;
+mod notebook;
 mod page;
 mod report;
 
@@ -8,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::Mutex;
 
+pub use notebook::comparison_html;
 use planish_codegen::Image;
 pub use report::{Figures, Report, SampleSource};
 

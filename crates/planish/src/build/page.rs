@@ -46,7 +46,7 @@ fn verdict(report: &Report) -> String {
     )
 }
 
-fn layers(layers: &[Layer]) -> String {
+pub(super) fn layers(layers: &[Layer]) -> String {
     if layers.is_empty() {
         return String::new();
     }
@@ -112,7 +112,7 @@ fn sortable(id: &str, sides: &str, headings: &[&str], rows: &str) -> String {
     )
 }
 
-fn table(table: &Table) -> String {
+pub(super) fn table(table: &Table) -> String {
     let row = |(index, row): (usize, &Vec<String>)| {
         let tag = if index == 0 { "th" } else { "td" };
         let cell = |(cell, side): (&String, char)| format!("<{tag}{}>{}</{tag}>", class(side), escape(cell));

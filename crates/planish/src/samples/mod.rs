@@ -26,7 +26,7 @@ const MAX_RANDOM_ELEMENTS: usize = 1 << 28;
 #[derive(Clone, Debug)]
 pub struct Samples {
     source: Source,
-    options: SampleOptions,
+    pub(crate) options: SampleOptions,
     is_noise: bool,
     /// These inputs have open dimensions. The samples are read for them, and then tiled to the model's sizes.
     tiled_from: Option<Vec<Port>>,
@@ -179,13 +179,18 @@ pub(crate) fn fit(sample: &[Tensor], inputs: &[Port]) -> Result<Vec<planish_ir::
         return Err(format!("expected {} tensors, one for each input, but found {}", inputs.len(), sample.len()));
     }
     let fit_one = |tensor: &Tensor, port: &Port| {
-        let (wanted, found) = (port.shape(), tensor.shape());
-        let agrees = |(wanted, found): (&Option<usize>, &usize)| wanted.is_none_or(|size| size == *found);
-        if wanted.len() != found.len() || !wanted.iter().zip(found).all(agrees) {
-            return Err(format!("expected shape {}, but found {found:?}", port.ty.shape));
-        }
+        check_shape(port, tensor.shape())?;
         planish_data::fit(&tensor.0, &port.ty)
     };
     let named = |(tensor, port)| fit_one(tensor, port).map_err(|reason| format!("input {:?}: {reason}", port.name()));
     sample.iter().zip(inputs).map(named).collect()
+}
+
+pub(crate) fn check_shape(port: &Port, found: &[usize]) -> Result<(), String> {
+    let (wanted, agrees) =
+        (port.shape(), |(wanted, found): (&Option<usize>, &usize)| wanted.is_none_or(|size| size == *found));
+    if wanted.len() != found.len() || !wanted.iter().zip(found).all(agrees) {
+        return Err(format!("expected shape {}, but found {found:?}", port.ty.shape));
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 mod api;
 mod bad_input;
 mod c_source;
+mod calibrate;
 mod commands;
 mod compare;
 mod conversion;

@@ -33,7 +33,7 @@ fn layer(cell: &str, steps: usize, ports: bool) -> String {
 }
 
 /// `whole.pir` takes four rows at once; `step.pir` takes one and keeps its state.
-fn sandbox(cell: &str) -> Sandbox {
+pub fn sandbox(cell: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("whole.pir", layer(cell, 4, false));
     sandbox.write("open_step.pir", layer(cell, 1, true));

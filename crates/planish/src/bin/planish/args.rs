@@ -192,6 +192,11 @@ pub enum Command {
         #[command(flatten)]
         code: Code,
     },
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args, Clone, Default)]

@@ -4,21 +4,42 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use clap::Args;
-use planish::{Model, Samples, Saved, Statistics};
+use planish::{CalibrateOptions, Model, Samples, Saved, Statistics};
+
+use super::sampling::Sampling;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Calibrate {
     /// Typical inputs
     #[arg(long, value_name = "SAMPLES")]
     calibration: PathBuf,
+    /// Take every N-th sample, from the K-th on
+    #[arg(long, value_name = "K/N", default_value = "1/1", value_parser = parse_shard)]
+    shard: (usize, usize),
     /// The file to write, for `quantize --stats`
     #[arg(short, long, value_name = "STATS")]
     output: PathBuf,
+    /// Calibrate a model with state on its samples as one sequence
+    #[arg(long)]
+    stream: bool,
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+/// The index from 0, and the count.
+fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
+    let numbers = text.split_once('/').and_then(|(number, count)| number.parse().ok().zip(count.parse().ok()));
+    let shard = numbers.filter(|(number, count)| (1..=*count).contains(number));
+    shard.map(|(number, count)| (number - 1, count)).ok_or("expected a shard from 1/N to N/N")
 }
 
 impl Calibrate {
     pub fn run(self, model: Model) -> planish::Result<Saved> {
-        model.calibrate_to_file(&Samples::file(self.calibration), self.output)
+        let (mut sample_options, mut options) = (self.sampling.options(), CalibrateOptions::default());
+        (sample_options.shard, options.stream) = (Some(self.shard), self.stream);
+        let samples = Samples::file(self.calibration).with(sample_options);
+        self.sampling.model(model)?.calibrate_to_file(&samples, self.output, &options)
     }
 }
 

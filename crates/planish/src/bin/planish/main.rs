@@ -3,6 +3,7 @@
 mod args;
 mod calibrate;
 mod log;
+mod manual;
 mod sampling;
 #[cfg(unix)]
 mod signals;
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use args::{Cli, Command, Source};
-use clap::Parser;
+use clap::FromArgMatches;
 use planish::{
     BenchOptions, BuildOptions, CompareOptions, CompileOptions, ErrorKind, LoadOptions, Model, Observer, RunOptions,
     Runtime,
@@ -31,7 +32,8 @@ fn main() -> ExitCode {
 
 /// The exit status. The Python package includes this file as a module, and calls this.
 pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
-    let cli = Cli::parse_from(arguments);
+    let cli =
+        Cli::from_arg_matches(&manual::command().get_matches_from(arguments)).unwrap_or_else(|error| error.exit());
     log::start(cli.log_format, cli.verbose);
     let _span = tracing::info_span!("command").entered();
     let terminal = Arc::new(Terminal::new(cli.json, cli.log_format, cli.dump_after));
@@ -96,6 +98,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             terminal.result(&sampling.on_model(|open| load_as(source.clone(), open), job)?)?;
         }
         Command::Calibrate { source, calibrate } => terminal.result(&calibrate.run(load(source)?)?)?,
+        Command::Completions { shell } => manual::completions(shell)?,
         Command::Ops => terminal.result(&planish::ops()?)?,
         Command::Compile { source, output, name, max_ram, max_flash, code } => {
             let mut options = CompileOptions::default();

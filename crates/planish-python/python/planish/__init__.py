@@ -1,0 +1,164 @@
+"""A quantizing ahead-of-time compiler for neural networks.
+
+    model = planish.load("model.onnx")
+    int8 = planish.quantize(model, calibration_batches)
+    print(planish.compare(model, int8, test_batches))
+    scores = planish.compile(int8)(image)
+    planish.save(int8, "model.tflite")
+
+Keyword arguments are the flags of the `planish` command, with the same values and defaults.
+"""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from planish import _native, _samples
+from planish._errors import Error, ModelError, ModelWarning, SamplesError, UsageError
+from planish._native import Compiled
+from planish._objects import Accuracy, Comparison, Fidelity, Layer, Model, Port, Statistics
+from planish._samples import Samples
+
+__version__ = _native.VERSION
+__all__ = [
+    "Accuracy",
+    "Comparison",
+    "Compiled",
+    "Error",
+    "Fidelity",
+    "Layer",
+    "Model",
+    "ModelError",
+    "ModelWarning",
+    "Port",
+    "Samples",
+    "SamplesError",
+    "Statistics",
+    "UsageError",
+    "calibrate",
+    "compare",
+    "compile",
+    "load",
+    "quantize",
+    "save",
+]
+
+
+def load(
+    model: _samples.Path | bytes | bytearray | memoryview,
+    *,
+    shape: Mapping[str, Sequence[int]] | None = None,
+    constant: Mapping[str, float] | None = None,
+    state: Mapping[str, str] | None = None,
+    channels_last: Sequence[str] = (),
+    signature: str | None = None,
+    pad_results: bool = False,
+    feed: Sequence[str] = (),
+    fetch: Sequence[str] = (),
+    list_capacity: int | None = None,
+    keep_open: bool = False,
+) -> Model:
+    """Reads a `.tflite`, `.onnx`, `.pb` or `.pir` file or a SavedModel's folder, or the bytes of a TFLite or ONNX file.
+
+    `shape` fixes the open dimensions of inputs, `constant` makes constants of inputs, and `state` maps an input to the
+    output that is its next value. A TFLite model has the sizes that it stores, unless `keep_open` is set.
+    """
+    options = {
+        "shape": list((shape or {}).items()),
+        "constant": list((constant or {}).items()),
+        "state": list((state or {}).items()),
+        "channels_last": channels_last,
+        "signature": signature,
+        "pad_results": pad_results,
+        "feed": feed,
+        "fetch": fetch,
+        "list_capacity": list_capacity,
+        "keep_open": keep_open,
+    }
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Model(_native.Model.from_bytes(bytes(model), options))
+    return Model(_native.Model.load(model, options))
+
+
+def quantize(
+    model: Model,
+    calibration: Samples | _samples.Source | None = None,
+    *,
+    recipe: _samples.Path = "int8",
+    effort: str = "full",
+    io: str = "float",
+    stream: bool = False,
+    min_sqnr: float | None = None,
+    min_agreement: float | None = None,
+    max_drop: float | None = None,
+    stats: Statistics | _samples.Path | Iterable[Statistics | _samples.Path] = (),
+    runtime: str = "litert",
+) -> Model:
+    """Returns the quantized model. `calibration` is typical inputs, scaled as in training; see `Samples`.
+
+    `recipe` is `int8`, `int16x8`, `dynamic`, `weight-int8`, `weight-int4`, `float16`, `auto` or a `.toml` file. To miss
+    `min_sqnr`, `min_agreement` or `max_drop` is an error. `stats`, from `calibrate` or its files, are merged and give the
+    ranges; `calibration` is then optional.
+    """
+    parts = [stats] if isinstance(stats, Statistics | str | os.PathLike) else stats
+    natives = [part._native if isinstance(part, Statistics) else _native.Statistics.load(part) for part in parts]
+    options = {
+        "recipe": os.fspath(recipe),
+        "effort": effort,
+        "io": io,
+        "stream": stream,
+        "min_sqnr": min_sqnr,
+        "min_agreement": min_agreement,
+        "max_drop": max_drop,
+        "stats": functools.reduce(_native.Statistics.merged, natives) if natives else None,
+    }
+    samples = None if calibration is None else _samples.bind(calibration, model.inputs)
+    return Model(model._native.quantize(samples, runtime, options))
+
+
+def calibrate(model: Model, calibration: Samples | _samples.Source, *, stream: bool = False) -> Statistics:
+    """Runs the float model on samples, which may be a part of more. `quantize` merges such parts, in any order."""
+    return Statistics(model._native.gauge(stream).measure(_samples.bind(calibration, model.inputs)))
+
+
+def compare(
+    source: Model,
+    other: Model,
+    inputs: Samples | _samples.Source,
+    *,
+    stream: bool = False,
+    rounding: str | None = None,
+) -> Comparison:
+    """Measures the error of `other` against `source` for each output and layer, and with labels the accuracy of both."""
+    code = {"cpu": "native", "rounding": rounding, "threads": 1}
+    return Comparison(*source._native.compare(other._native, _samples.bind(inputs, source.inputs), stream, code))
+
+
+def save(what: Model | Statistics, path: _samples.Path, *, runtime: str | None = None) -> None:
+    """Writes a model as `.tflite`, `.onnx` or `.pir`, by the extension, or statistics for `quantize --stats`.
+
+    A model is read back and run before it replaces a file. `runtime` is `litert` or `micro`; the default is the one that
+    the model was quantized for.
+    """
+    if isinstance(what, Statistics):
+        what._native.save(path)
+    else:
+        what._native.save(path, runtime)
+
+
+def compile(
+    model: Model,
+    *,
+    cpu: str = "native",
+    rounding: str | None = None,
+    threads: int = 1,
+    raw: bool = False,
+    stream: bool = False,
+) -> Compiled:
+    """Returns the model as a function of arrays, which releases the GIL and which threads may call at the same time.
+
+    Dense arrays of the inputs' own types are read in place, and others are converted. Quantized outputs become float32
+    unless `raw` is set. State is reset before each call unless `stream` is set. A model with open dimensions is compiled
+    when it first meets each shape.
+    """
+    return model._native.compile(raw, stream, {"cpu": cpu, "rounding": rounding, "threads": threads})

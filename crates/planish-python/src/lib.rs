@@ -1,0 +1,31 @@
+//! `planish._native`. The package in `python/` gives it signatures, docstrings and samples of every kind.
+
+#![cfg(feature = "extension")]
+
+mod arrays;
+mod call;
+#[allow(dead_code, reason = "its `main` is for the binary")]
+#[path = "../../planish/src/bin/planish/main.rs"]
+mod command;
+mod interpreter;
+mod model;
+mod options;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::call::Compiled;
+    #[pymodule_export]
+    use super::model::{Gauge, Model, Samples, Statistics, render};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the command, and gives its exit status.
+    #[pyfunction]
+    fn command(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| super::command::run(arguments))
+    }
+}

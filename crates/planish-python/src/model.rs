@@ -1,0 +1,174 @@
+//! Models, samples and statistics as Python objects.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use planish::{CompareOptions, Comparison, bindings};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::call::Compiled;
+use crate::interpreter::{Error, Result, detached};
+use crate::{arrays, options};
+
+fn json(value: &impl serde::Serialize) -> PyResult<String> {
+    serde_json::to_string(value).map_err(|error| Error::new_err(error.to_string()))
+}
+
+/// A comparison as JSON, as text and as HTML.
+type Rendered = (String, String, String);
+
+fn rendered(comparison: &Comparison) -> Result<Rendered> {
+    Ok((json(comparison)?, comparison.to_string(), bindings::html(comparison)))
+}
+
+/// A comparison that was tallied elsewhere: each output's name, signal, noise and agreement.
+#[pyfunction]
+pub fn render(
+    outputs: Vec<(String, f64, f64, Option<f64>)>,
+    samples: usize,
+    accuracy: Option<[f64; 2]>,
+) -> Result<Rendered> {
+    rendered(&bindings::comparison(outputs, samples, accuracy))
+}
+
+#[pyclass(frozen)]
+pub struct Model(planish::Model);
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf, options: options::Load) -> Result<Self> {
+        detached(py, || planish::Model::load_with(path, &options.options())).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python, bytes: &[u8], options: options::Load) -> Result<Self> {
+        detached(py, || bindings::load_bytes(bytes, &options.options())).map(Self)
+    }
+
+    /// The arguments of `unpack`, for another process.
+    fn pack(&self) -> (PathBuf, String, Vec<u8>) {
+        bindings::pack(&self.0)
+    }
+
+    #[staticmethod]
+    fn unpack(path: PathBuf, text: &str, constants: Vec<u8>) -> Result<Self> {
+        Ok(Self(bindings::unpack(path, text, constants)?))
+    }
+
+    fn ports(&self) -> PyResult<String> {
+        json(&[self.0.inputs(), self.0.outputs()])
+    }
+
+    fn quantize(
+        &self,
+        py: Python,
+        samples: Option<&Samples>,
+        runtime: &str,
+        options: options::Quantize,
+    ) -> Result<Self> {
+        let (model, options) = (self.0.clone().for_runtime(options::parse("runtime", runtime)?), options.options()?);
+        detached(py, || model.quantize(samples.map(|samples| &samples.0), &options)).map(Self)
+    }
+
+    fn compare(
+        &self,
+        py: Python,
+        other: &Self,
+        samples: &Samples,
+        stream: bool,
+        code: options::Code,
+    ) -> Result<Rendered> {
+        let mut options = CompareOptions::default();
+        (options.stream, options.code) = (stream, code.options()?);
+        rendered(&detached(py, || self.0.compare(&other.0, &samples.0, &options))?)
+    }
+
+    fn save(&self, py: Python, path: PathBuf, runtime: Option<&str>) -> Result<()> {
+        let model = match runtime {
+            Some(runtime) => self.0.clone().for_runtime(options::parse("runtime", runtime)?),
+            None => self.0.clone(),
+        };
+        detached(py, || model.optimize()?.save(path)).map(drop)
+    }
+
+    fn compile(&self, py: Python, raw: bool, stream: bool, code: options::Code) -> Result<Compiled> {
+        let code = code.options()?;
+        let shapes = detached(py, || bindings::Shapes::new(&self.0, code, stream))?;
+        Ok(Compiled::new(shapes, self.0.inputs(), raw))
+    }
+
+    fn gauge(&self, py: Python, stream: bool) -> Result<Gauge> {
+        detached(py, || bindings::Gauge::new(&self.0, stream)).map(Gauge)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Samples(planish::Samples);
+
+#[pymethods]
+impl Samples {
+    #[staticmethod]
+    fn file(path: PathBuf) -> Self {
+        Self(planish::Samples::file(path))
+    }
+
+    /// Drains an iterable of lists of arrays.
+    #[staticmethod]
+    fn spool(samples: &Bound<PyAny>) -> Result<Self> {
+        let sample = |item: PyResult<Bound<PyAny>>| -> Result<Vec<_>> {
+            samples.py().check_signals()?;
+            item?.try_iter()?.map(|array| arrays::tensor(&array?)).collect()
+        };
+        planish::Samples::spool(samples.try_iter()?.map(sample)).map(Self)
+    }
+
+    fn with_options(&self, options: options::Sampling) -> PyResult<Self> {
+        Ok(Self(self.0.clone().with(options.options()?)))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Gauge(bindings::Gauge);
+
+#[pymethods]
+impl Gauge {
+    fn measure(&self, py: Python, samples: &Samples) -> Result<Statistics> {
+        detached(py, || self.0.measure(&samples.0)).map(Statistics)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Statistics(pub planish::Statistics);
+
+#[pymethods]
+impl Statistics {
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf) -> Result<Self> {
+        detached(py, || planish::Statistics::load(path)).map(Self)
+    }
+
+    #[staticmethod]
+    fn decode(py: Python, bytes: PyBackedBytes) -> Result<Self> {
+        detached(py, || bindings::decode_statistics(&bytes)).map(Self)
+    }
+
+    fn encode(&self) -> Cow<'_, [u8]> {
+        bindings::encode_statistics(&self.0).into()
+    }
+
+    fn merged(&self, py: Python, other: &Self) -> Result<Self> {
+        let mut merged = self.0.clone();
+        detached(py, || merged.merge(&other.0))?;
+        Ok(Self(merged))
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> Result<()> {
+        detached(py, || bindings::save_statistics(&self.0, &path))
+    }
+
+    fn samples(&self) -> u64 {
+        self.0.samples()
+    }
+}

@@ -1,0 +1,112 @@
+"""Compiled models as functions."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import planish
+
+TOTAL = '(%x: f32[2], %total: f32[2] state [0.0,0.0]) { %sum = add %x, %total return %sum, %sum as "next" }'
+
+
+def test_inputs_go_by_position_or_by_name(from_text: Callable) -> None:
+    run = planish.compile(from_text("(%a: f32[2], %b: f32[2]) { %d = sub %a, %b %l = less %a, %b return %d, %l }"))
+    a, b = np.float32([5, 1]), np.float32([2, 3])
+    for difference, is_less in [run(a, b), run(a, b=b), run(b=b, a=a), run([5, 1], np.float64([2, 9, 3])[::2])]:
+        assert (difference.tolist(), difference.dtype) == ([3, -2], np.float32)
+        assert (is_less.tolist(), is_less.dtype) == ([False, True], np.bool_)
+    for wrong in [lambda: run(a), lambda: run(a, b, a), lambda: run(a, a=b), lambda: run(a, c=b)]:
+        with pytest.raises(TypeError, match="each of the inputs"):
+            wrong()
+    with pytest.raises(planish.SamplesError, match=r'input "b": expected shape \[2\], but found \[1, 2\]'):
+        run(a, b[None])
+
+
+@pytest.mark.parametrize("name", ["f32", "f16", "i8", "u8", "i16", "i32", "i64", "bool"])
+def test_every_type_and_layout_arrives(from_text: Callable, name: str) -> None:
+    model = from_text(f"(%x: {name}[2,3]) {{ %y = reshape %x {{shape=[3,2]}} return %y }}")
+    x, run = np.arange(6).reshape(2, 3).astype(model.inputs[0].dtype), planish.compile(model)
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(2, 3)
+    for form in [x, np.asfortranarray(x), unaligned, x.astype(x.dtype.newbyteorder())]:
+        assert run(form).dtype == x.dtype and np.array_equal(run(form), x.reshape(3, 2))
+
+
+def test_quantized_ports_take_and_give_real_or_stored_values(model: planish.Model, images: np.ndarray) -> None:
+    int8, image = planish.quantize(model, images, io="quantized"), images[:1]
+    (x,), (y,) = int8.inputs, int8.outputs
+    stored = planish.compile(int8, raw=True)(np.int8(np.round(image / np.float32(x.scale)) + x.zero_point))
+    real = planish.compile(int8)(image)
+    assert (stored.dtype, real.dtype) == (np.int8, np.float32)
+    np.testing.assert_allclose(real, (stored.astype(int) - y.zero_point) * y.scale, atol=y.scale)
+    np.testing.assert_allclose(real, planish.compile(model)(image), atol=0.05)
+
+
+def test_state_carries_over_only_in_a_stream(from_text: Callable) -> None:
+    model, x = from_text(TOTAL), np.float32([1, 2])
+    afresh, stream = planish.compile(model), planish.compile(model, stream=True)
+    assert [afresh(x)[1], afresh(x)[1], stream(x)[1], stream(x)[1]] == [2, 2, 2, 4]
+    stream.reset()
+    assert stream(x)[1] == 2
+
+
+def test_an_input_is_not_copied(from_text: Callable) -> None:
+    run = planish.compile(from_text("(%x: f32[4096,4096]) { %y = reduce_max %x {axes=[0,1]} return %y }"))
+    x = np.ones((4096, 4096), np.float32)
+    x.flags.writeable = False
+    run(x)
+    faults = pytest.importorskip("resource")
+    before = faults.getrusage(faults.RUSAGE_SELF).ru_minflt
+    assert run(x) == 1
+    # A copy of 64 MiB would touch new pages, and at least 32 even if they were huge.
+    assert faults.getrusage(faults.RUSAGE_SELF).ru_minflt - before < 32
+
+
+def test_threads_share_a_model(int8: planish.Model, images: np.ndarray) -> None:
+    run, batch = planish.compile(int8), list(images[:, None]) * 50
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(run, batch)), [run(image) for image in batch])
+
+
+def test_a_call_releases_the_gil(from_text: Callable) -> None:
+    run = planish.compile(from_text("(%x: f32[1024,1024]) { %y = matmul %x, %x return %y }"))
+    x, interval, seen = np.ones((1024, 1024), np.float32), sys.getswitchinterval(), threading.Event()
+    # With so long an interval, the other thread runs only if this one lets go.
+    sys.setswitchinterval(100)
+    try:
+        threading.Timer(0.05, seen.set).start()
+        start = time.monotonic()
+        while not seen.is_set() and time.monotonic() - start < 10:
+            run(x)
+        assert seen.is_set()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def shared_weights() -> list[tuple[str, str]]:
+    """The file and the offset of each mapping of them."""
+    lines = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if "planish-weights" in line]
+    return [(line[4], line[2]) for line in lines]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="weights are shared on Linux")
+def test_each_shape_is_compiled_once_and_shares_the_weights(from_text: Callable) -> None:
+    random = np.random.default_rng(0)
+    w = random.integers(-9, 9, (192, 192)).astype(np.float32)
+    model = from_text(
+        f"(%x: f32[n,192]) {{ %w = const f32[192,192] {w.ravel().tolist()} %y = dense %x, %w return %y }}"
+    )
+    assert model.inputs[0].shape == (None, 192)
+    run = planish.compile(model)
+    for rows in [48, 96, 48, 192, 96]:
+        x = random.integers(-9, 9, (rows, 192)).astype(np.float32)
+        assert np.array_equal(run(x), x @ w.T)
+    assert (len(shared_weights()), len(set(shared_weights()))) == (3, 1)
+    del run
+    assert not shared_weights()

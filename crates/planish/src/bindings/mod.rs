@@ -1,0 +1,109 @@
+//! What the Python package needs beyond the public API. It is internal, and changes without notice.
+
+mod shapes;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use planish_ir::DType;
+pub use shapes::{Code, Shapes};
+
+pub use crate::build::comparison_html as html;
+pub use crate::calibrate::Gauge;
+use crate::staging::Staging;
+use crate::{Accuracy, Comparison, Error, ErrorKind, Fidelity, LoadOptions, Model, Port, Result, Statistics, Tensor};
+
+/// [`Model::load_with`] for the contents of a TFLite or ONNX file.
+pub fn load_bytes(bytes: &[u8], options: &LoadOptions) -> Result<Model> {
+    const NAME: &str = "<bytes>";
+    let failed = |error| ErrorKind::System.in_file(&std::env::temp_dir(), format_args!("cannot write: {error}"));
+    // A folder of its own, since an ONNX file may name files beside it.
+    let folder = tempfile::tempdir().map_err(failed)?;
+    let path = folder.path().join(if bytes.get(4..8) == Some(b"TFL3") { "model.tflite" } else { "model.onnx" });
+    std::fs::write(&path, bytes).map_err(failed)?;
+    let renamed = |error: Error| error.kind().because(error.to_string().replace(&*path.to_string_lossy(), NAME));
+    Ok(Model { path: NAME.into(), sources: vec![], ..Model::load_with(&path, options).map_err(renamed)? })
+}
+
+/// Enough of a model to run it in another process: its name, its text form and its constants.
+pub fn pack(model: &Model) -> (PathBuf, String, Vec<u8>) {
+    let (text, constants) = planish_ir::text::print_with_side_file(&model.module);
+    (model.path.clone(), text, constants)
+}
+
+pub fn unpack(path: PathBuf, text: &str, constants: Vec<u8>) -> Result<Model> {
+    let module = planish_ir::text::parse(text, Some(constants.into()));
+    let module = module.map_err(|error| ErrorKind::Internal.because(error.render(&path.to_string_lossy(), text)))?;
+    Ok(Model {
+        module,
+        path,
+        file_bytes: 0,
+        sources: vec![],
+        observer: Arc::new(()),
+        stop_after: None,
+        is_stand_in: false,
+        found_recipe: None,
+        extras: Default::default(),
+        runtime: Default::default(),
+    })
+}
+
+pub fn encode_statistics(statistics: &Statistics) -> Vec<u8> {
+    statistics.0.encode()
+}
+
+pub fn decode_statistics(bytes: &[u8]) -> Result<Statistics> {
+    Statistics::decode(bytes)
+}
+
+pub fn save_statistics(statistics: &Statistics, path: &Path) -> Result<()> {
+    let (staging, name) = Staging::beside(path, &[])?;
+    staging.write(name, statistics.0.encode())?;
+    staging.commit().map(drop)
+}
+
+/// A comparison without layers, from each output's name, signal, noise and agreement.
+pub fn comparison(outputs: Vec<(String, f64, f64, Option<f64>)>, samples: usize, hits: Option<[f64; 2]>) -> Comparison {
+    let fidelity = |(output, signal, noise, top1_agreement)| Fidelity {
+        output,
+        sqnr_db: crate::fidelity::decibels(signal, noise),
+        top1_agreement,
+    };
+    let accuracy = hits.map(|[before, after]| Accuracy { before, after });
+    Comparison {
+        outputs: outputs.into_iter().map(fidelity).collect(),
+        samples,
+        accuracy,
+        layers: vec![],
+        advice: vec![],
+    }
+}
+
+#[inline]
+pub fn dtype(port: &Port) -> DType {
+    port.ty.dtype
+}
+
+#[inline]
+pub fn is_quantized(port: &Port) -> bool {
+    port.ty.quant.is_some()
+}
+
+pub fn tensor(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+    planish_ir::Tensor::from_bytes(dtype, shape, bytes.to_vec()).map(Tensor).map_err(|e| ErrorKind::Samples.because(e))
+}
+
+pub fn bytes(tensor: &Tensor) -> &[u8] {
+    tensor.0.bytes()
+}
+
+/// A tensor in the type that `port` stores.
+pub fn fit(tensor: &Tensor, port: &Port) -> Result<Tensor> {
+    let blame = |reason| ErrorKind::Samples.because(format_args!("input {:?}: {reason}", port.name()));
+    planish_data::fit(&tensor.0, &port.ty).map(Tensor).map_err(blame)
+}
+
+/// The real values of what `port` stores.
+pub fn dequantize(stored: &[u8], shape: &[usize], port: &Port) -> Result<Tensor> {
+    Ok(Tensor(planish_data::dequantize(&tensor(port.ty.dtype, shape, stored)?.0, &port.ty)))
+}

@@ -1,0 +1,119 @@
+//! A model's machine code for each shape of its inputs, which threads share and which runs on the caller's bytes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use planish_runtime::Weights;
+
+use crate::native::blame;
+use crate::{CodeOptions, ErrorKind, Model, Port, Result};
+
+pub struct Shapes {
+    model: Model,
+    options: CodeOptions,
+    /// State carries over from each run to the next.
+    streams: bool,
+    compiled: Mutex<Vec<Arc<Code>>>,
+    /// Whoever compiles holds this, so no shape is compiled twice.
+    weights: Mutex<Weights>,
+}
+
+pub struct Code {
+    inputs: Vec<Vec<usize>>,
+    outputs: Vec<(Port, Vec<usize>)>,
+    streams: bool,
+    /// A run that finds it busy takes a spare, unless it needs the state that this one has.
+    first: Mutex<planish_runtime::Model>,
+    spares: Mutex<Spares>,
+}
+
+struct Spares {
+    /// It never runs, so its workspace takes no memory.
+    pattern: planish_runtime::Model,
+    idle: Vec<planish_runtime::Model>,
+}
+
+/// An observer may unwind through a holder, and none leaves anything half done.
+#[inline]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shapes {
+    /// Compiles at once if no dimension is open.
+    pub fn new(model: &Model, options: CodeOptions, stream: bool) -> Result<Self> {
+        let (model, streams) = (model.clone(), stream && !model.graph().state().is_empty());
+        let fixed: Option<_> = model.inputs().iter().map(|port| port.ty.shape.fixed()).collect();
+        let shapes = Self { model, options, streams, compiled: Mutex::default(), weights: Mutex::default() };
+        fixed.map(|sizes| shapes.compile(sizes)).transpose()?;
+        Ok(shapes)
+    }
+
+    pub fn find<'a>(&self, sizes: impl Iterator<Item = &'a [usize]> + Clone) -> Option<Arc<Code>> {
+        lock(&self.compiled).iter().find(|code| code.inputs.iter().map(Vec::as_slice).eq(sizes.clone())).cloned()
+    }
+
+    pub fn compile(&self, sizes: Vec<Vec<usize>>) -> Result<Arc<Code>> {
+        let mut weights = lock(&self.weights);
+        if let Some(code) = self.find(sizes.iter().map(Vec::as_slice)) {
+            return Ok(code);
+        }
+        for (port, found) in self.model.inputs().iter().zip(&sizes) {
+            crate::samples::check_shape(port, found)
+                .map_err(|reason| ErrorKind::Samples.because(format_args!("input {:?}: {reason}", port.name())))?;
+        }
+        if self.streams && !lock(&self.compiled).is_empty() {
+            return Err(ErrorKind::Samples.because("the inputs of a stream must keep their first shapes"));
+        }
+        let model = self.model.with_sizes(&sizes)?;
+        let program = model.program(&self.options)?;
+        let options = planish_codegen::Options {
+            parallel: program.tasks() > 1,
+            paged: self.model.has_open_input(),
+            ..planish_runtime::host_options()
+        };
+        let first = planish_runtime::Model::map_sharing(&model.assemble(&[program], &options)?, &mut weights);
+        let first = first.map_err(blame)?;
+        let code = Arc::new(Code {
+            inputs: sizes,
+            outputs: model.outputs().into_iter().zip(first.outputs().iter().map(|port| port.shape.clone())).collect(),
+            streams: self.streams,
+            spares: Mutex::new(Spares { pattern: first.instance().map_err(blame)?, idle: vec![] }),
+            first: Mutex::new(first),
+        });
+        lock(&self.compiled).push(code.clone());
+        Ok(code)
+    }
+
+    pub fn reset(&self) {
+        let compiled = lock(&self.compiled).clone();
+        compiled.iter().for_each(|code| lock(&code.first).reset());
+    }
+}
+
+impl Code {
+    /// With their shapes.
+    #[inline]
+    pub fn outputs(&self) -> &[(Port, Vec<usize>)] {
+        &self.outputs
+    }
+
+    #[inline]
+    pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        if self.streams {
+            return lock(&self.first).run(inputs, outputs).map_err(blame);
+        }
+        let mut afresh = |machine: &mut planish_runtime::Model| {
+            machine.reset();
+            machine.run(inputs, outputs).map_err(blame)
+        };
+        if let Ok(mut first) = self.first.try_lock() {
+            return afresh(&mut first);
+        }
+        let mut spares = lock(&self.spares);
+        let mut spare = spares.idle.pop().map_or_else(|| spares.pattern.instance(), Ok).map_err(blame)?;
+        drop(spares);
+        let result = afresh(&mut spare);
+        lock(&self.spares).idle.push(spare);
+        result
+    }
+}

@@ -1,0 +1,27 @@
+//! A comparison as a piece of HTML for a notebook.
+
+use html_escape::encode_quoted_attribute as escape;
+
+use super::page;
+use crate::{Comparison, compare};
+
+/// It is a frame, so that its style and the notebook's leave each other alone.
+pub fn comparison_html(comparison: &Comparison) -> String {
+    let Comparison { outputs, samples, accuracy, layers, advice, .. } = comparison;
+    let notes = accuracy.iter().map(ToString::to_string).chain(advice.iter().cloned());
+    let page = format!(
+        "<!doctype html><meta charset=\"utf-8\"><style>{}body {{ margin-top: 0; }}</style><table>{}</table>\
+         <p>Outputs compared on {samples} samples.</p>{}{}<script>{}</script>",
+        include_str!("report.css"),
+        page::table(&compare::outputs_table(outputs)),
+        notes.map(|note| format!("<p class=\"advice\">{}</p>", escape(&note))).collect::<String>(),
+        page::layers(layers),
+        include_str!("report.js"),
+    );
+    let height = if layers.is_empty() { 14 } else { 44 };
+    format!(
+        "<iframe title=\"planish comparison\" sandbox=\"allow-scripts\" \
+         style=\"width:100%;height:{height}em;border:0\" srcdoc=\"{}\"></iframe>",
+        escape(&page)
+    )
+}

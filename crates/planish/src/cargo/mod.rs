@@ -1,0 +1,114 @@
+//! Compiles a model into a Rust program, from its build script.
+
+use std::env;
+use std::fmt::Write;
+use std::path::Path;
+
+use planish_kernel::Elem;
+
+use crate::compile::{Format, c_name};
+use crate::staging::Staging;
+use crate::{CodeOptions, Cpu, ErrorKind, Model, Result, Rounding, Target};
+
+/// How [`Model::compile_for_cargo`] works.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CargoOptions {
+    /// With `None`, the program runs on every CPU that planish supports for Cargo's target. On Linux it then holds code
+    /// for each, and picks the best as it starts.
+    pub cpu: Option<Cpu>,
+    /// `None` leaves it to the target.
+    pub rounding: Option<Rounding>,
+}
+
+impl Model {
+    /// In a build script: compiles the model for Cargo's target, links it, and writes `NAME.rs` into `OUT_DIR`.
+    ///
+    /// That file is a safe interface with arrays of the right types and lengths. The program needs no crate for it.
+    ///
+    /// ```no_run
+    /// // In `main` of build.rs:
+    /// planish::Model::load("digits.tflite")?.compile_for_cargo("digits", &Default::default())?;
+    /// # Ok::<(), planish::Error>(())
+    /// ```
+    ///
+    /// ```text
+    /// mod digits {
+    ///     include!(concat!(env!("OUT_DIR"), "/digits.rs"));
+    /// }
+    ///
+    /// let mut scores = [0.0; 10];
+    /// digits::Model::new()?.run(&pixels, &mut scores)?;
+    /// ```
+    pub fn compile_for_cargo(&self, name: &str, options: &CargoOptions) -> Result<()> {
+        let variable = |key| {
+            env::var(key)
+                .map_err(|error| ErrorKind::Usage.because(format_args!("{key}: {error}; call this in build.rs")))
+        };
+        let (name, folder) = (c_name(Some(name), name)?, variable("OUT_DIR")?);
+        let triple = format!("{}-{}", variable("CARGO_CFG_TARGET_ARCH")?, variable("CARGO_CFG_TARGET_OS")?);
+        let target = triple.parse().map_err(|error| ErrorKind::Usage.because(format_args!("{triple}: {error}")))?;
+        let every_cpu = match target {
+            Target::X86_64Linux => "avx2,avx2-vnni,avx512-vnni",
+            Target::Aarch64Linux => "neon,neon-dot,neon-i8mm",
+            Target::Aarch64Macos => "neon-dot",
+            _ => "avx2",
+        };
+        let cpu = options.cpu.clone().map_or_else(|| every_cpu.parse(), Ok)?;
+        let code = CodeOptions { target, cpu, rounding: options.rounding.clone(), ..Default::default() };
+        let image = self.image(&code, Format::Archive)?;
+
+        let staging = Staging::new(Path::new(&folder), &self.sources)?;
+        // The prefix keeps a model named `m` or `z` from hiding a library of the system.
+        let library = format!("planish_{name}");
+        let is_msvc = variable("CARGO_CFG_TARGET_ENV").is_ok_and(|env| env == "msvc");
+        let file = if is_msvc { format!("{library}.lib") } else { format!("lib{library}.a") };
+        staging.write(file, self.encode(&image, &library, Format::Archive)?)?;
+        staging.write(format!("{name}.rs"), interface(&library, &image))?;
+        staging.commit()?;
+        println!("cargo::rustc-link-search=native={folder}\ncargo::rustc-link-lib=static={library}");
+        // Cargo would run the script on every build if it were to watch a file that is not there.
+        for source in self.sources.iter().filter(|source| source.exists()) {
+            println!("cargo::rerun-if-changed={}", source.display());
+        }
+        Ok(())
+    }
+}
+
+fn interface(library: &str, image: &planish_codegen::Image) -> String {
+    let (mut docs, mut parameters, mut pointers) = (String::new(), String::new(), [String::new(), String::new()]);
+    let sides = [("input", "", "as_ptr", image.inputs()), ("output", "mut ", "as_mut_ptr", image.outputs())];
+    for ((side, mutability, pointer, ports), pointers) in sides.into_iter().zip(&mut pointers) {
+        for (index, port) in ports.iter().enumerate() {
+            let (elements, element) = (port.shape.iter().product::<usize>(), element(port));
+            let scale = port.quantization.map(|(scale, zero)| format!(", with scale {scale} and zero point {zero}"));
+            let scale = scale.unwrap_or_default();
+            _ = write!(docs, "\n    /// - `{side}_{index}` is `{:?}`, of shape `{:?}`{scale}.", port.name, port.shape);
+            _ = write!(parameters, ", {side}_{index}: &{mutability}[{element}; {elements}]");
+            _ = write!(pointers, "{side}_{index}.{pointer}().cast(), ");
+        }
+    }
+    let ([inputs, outputs], lines) = (pointers, image.workspace_bytes().div_ceil(64));
+    format!(
+        include_str!("interface.rs.in"),
+        library = library,
+        lines = lines,
+        docs = docs,
+        parameters = parameters,
+        inputs = inputs,
+        outputs = outputs
+    )
+}
+
+/// A half float is its bits, and a boolean is 0 or 1.
+fn element(port: &planish_kernel::Port) -> &'static str {
+    match port.elem {
+        Elem::I8 => "i8",
+        Elem::U8 => "u8",
+        Elem::I16 => "i16",
+        Elem::I32 => "i32",
+        Elem::I64 => "i64",
+        Elem::F16 => "u16",
+        Elem::F32 => "f32",
+    }
+}
