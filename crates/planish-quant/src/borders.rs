@@ -1,4 +1,4 @@
-//! Where an int8 layer meets a float op, a multiplication by 1 goes on the float side.
+//! Where a layer that reads or writes 8 bits meets a float op, a multiplication by 1 goes on the float side.
 //!
 //! Equalisation turns it into a factor for each channel, which moves outliers out of the int8 tensor and into the
 //! layer's weights. The optimizer removes those that stay 1.
@@ -29,7 +29,7 @@ pub fn insert(graph: &Graph, decisions: &[Decision]) -> Result<(Graph, Vec<Decis
     let (mut rewriter, mut new_decisions) = (Rewriter::new(graph)?, vec![]);
     let (uses, mut entries) = (graph.use_counts(), HashMap::new());
     for (node, &decision) in graph.nodes().iter().zip(decisions) {
-        if decision != Decision::Int8 || Filters::of(graph, node).is_none() {
+        if !matches!(decision, Decision::Int8 | Decision::Dynamic) || Filters::of(graph, node).is_none() {
             rewriter.copy(node)?;
             new_decisions.push(decision);
             continue;
@@ -43,7 +43,7 @@ pub fn insert(graph: &Graph, decisions: &[Decision]) -> Result<(Graph, Vec<Decis
         }
         let mut result = rewriter.push(node.op.clone(), &inputs)?;
         new_decisions.push(decision);
-        if float_reads[node.result().index()] == uses[node.result().index()] {
+        if decision == Decision::Int8 && float_reads[node.result().index()] == uses[node.result().index()] {
             result = border(&mut rewriter, result, &mut new_decisions)?;
         }
         rewriter.replace(node.result(), result);

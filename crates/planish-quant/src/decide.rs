@@ -2,12 +2,14 @@
 
 use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantRule, ReduceOp, UnaryOp, Value};
 
-use crate::{Destination, Precision, Recipe, Warning};
+use crate::{Destination, Precision, Recipe, Warning, compress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
     Int8,
     Int16,
+    /// A float layer that will round its input as it runs. It is kept, once its channels are equalised.
+    Dynamic,
     /// The node's types stay as they are: it is not a float op, or it must remain one.
     Keep,
     /// The node only converts between a float and a quantized type. The rewrite converts where it is still needed.
@@ -20,12 +22,16 @@ impl Decision {
         match self {
             Self::Int8 => Some(DType::I8),
             Self::Int16 => Some(DType::I16),
-            Self::Keep | Self::Dissolve => None,
+            Self::Dynamic | Self::Keep | Self::Dissolve => None,
         }
     }
 
     pub fn is_integer(self) -> bool {
         self.dtype().is_some()
+    }
+
+    pub fn multiplies_integers(self) -> bool {
+        self.is_integer() || self == Self::Dynamic
     }
 }
 
@@ -54,7 +60,9 @@ pub fn decide(graph: &Graph, recipe: &Recipe, destination: Destination, warnings
             return Decision::Keep;
         }
         let precision = precision(graph, activated(graph, &uses, node).unwrap_or(node), recipe, destination);
-        if !precision.is_integer() {
+        if precision == Precision::Dynamic && compress::rounds_input(graph, node) {
+            Decision::Dynamic
+        } else if !precision.is_integer() {
             Decision::Keep
         } else if let Some(reason) = obstacle(graph, node) {
             warnings.push(Warning::KeptFloat { node: node.name.to_string(), reason });
@@ -155,7 +163,7 @@ fn keep_followers_wide(graph: &Graph, decisions: &mut [Decision]) {
             *decision = Decision::Keep;
         }
         is_wide[node.result().index()] = follows || has_no_integer_form(node);
-        is_narrow[node.result().index()] = *decision != Decision::Keep;
+        is_narrow[node.result().index()] = !matches!(decision, Decision::Keep | Decision::Dynamic);
     }
 }
 

@@ -38,8 +38,12 @@ pub fn equalize(graph: Graph, decisions: &[Decision], statistics: Statistics) ->
     }
     let sensitivity = Sensitivity::estimate(&graph, &statistics);
     let mut is_int8 = vec![false; graph.value_count()];
-    for (node, _) in graph.nodes().iter().zip(decisions).filter(|(_, decision)| **decision == Decision::Int8) {
-        node.inputs.iter().chain(&node.results).for_each(|value| is_int8[value.index()] = true);
+    for (node, decision) in graph.nodes().iter().zip(decisions) {
+        match decision {
+            Decision::Int8 => node.inputs.iter().chain(&node.results).for_each(|value| is_int8[value.index()] = true),
+            Decision::Dynamic => is_int8[node.inputs[0].index()] = true,
+            _ => {}
+        }
     }
     let judge = Judge { graph: &graph, statistics: &statistics, sensitivity, costs: clipping_costs(&graph), is_int8 };
     let mut factors = vec![vec![]; graph.value_count()];
@@ -106,7 +110,7 @@ fn ties<'g>(graph: &'g Graph, decisions: &[Decision]) -> Vec<Tie<'g>> {
         let fixed = match role(graph, node, decision) {
             // Shared weights would have to be copied.
             Role::Absorbs if !is_layer || uses[node.inputs[1].index()] == 1 => {
-                ties[homes[node.inputs[0].index()]].readers.extend(decision.is_integer().then_some(node));
+                ties[homes[node.inputs[0].index()]].readers.extend(decision.multiplies_integers().then_some(node));
                 vec![]
             }
             Role::Passes(inputs) => {

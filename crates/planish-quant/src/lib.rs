@@ -113,7 +113,10 @@ fn quantize_for(graph: &Graph, caller: &mut Caller, options: &Options) -> Result
         return Err(Error::NotStatic);
     }
     let graph = &prepare::prepare(graph)?;
+    let equalizes = recipe.precisions().any(|precision| precision == Precision::Dynamic)
+        && (caller.effort == Effort::Full && caller.samples.count() > 0 && graph.is_static());
     let integers = match flow::is_in(graph) {
+        false if equalizes => quantize_straight(graph, caller, options.io),
         _ if !has_integers => Err(Error::NothingToQuantize),
         true => flow::quantize(graph, caller, options.io, options.stream),
         false => quantize_straight(graph, caller, options.io),
@@ -142,20 +145,20 @@ fn quantize_straight(graph: &Graph, caller: &mut Caller, io: Io) -> Result<Quant
     let mut graph = masks::make_finite(&prepare::prepare(graph)?)?;
     let mut warnings = vec![];
     let mut decisions = decide::decide(&graph, caller.recipe, caller.destination, &mut warnings);
-    if !decisions.iter().any(|decision| decision.is_integer()) {
+    if !decisions.iter().any(|decision| decision.multiplies_integers()) {
         return Err(Error::NothingToQuantize);
     }
-    let mut fitted = None;
+    let (has_integers, mut fitted) = (decisions.iter().any(|decision| decision.is_integer()), None);
     if caller.effort == Effort::Full {
         (graph, decisions) = borders::insert(&graph, &decisions)?;
         fitted = replay::capacity(&graph, &decisions).filter(|_| caller.samples.count() > 0);
     }
     let mut statistics = Statistics::collect(&graph, &decisions, fitted, caller, "calibrating")?;
-    if let Some(shallower) = masks::fit_to_scores(&graph, &statistics)? {
+    if let Some(shallower) = masks::fit_to_scores(&graph, &decisions, &statistics)?.filter(|_| has_integers) {
         statistics = statistics.with_raised_masks(&graph, &shallower);
         graph = shallower;
     }
-    warnings.extend(statistics.dead_nodes(&graph));
+    warnings.extend(statistics.dead_nodes(&graph).into_iter().filter(|_| has_integers));
     let ranges = graph.inputs().iter().filter_map(|port| Some((port.name.clone(), statistics.range(port.value)?)));
     let input_ranges = ranges.collect();
     if caller.effort == Effort::Full {

@@ -51,7 +51,7 @@ pub fn rewrite(
                 vec![rewrite.layer(position, grids, replay.as_mut())?]
             }
             Some(grids) => vec![rewrite.integer(node, grids)?],
-            None if *decision == Decision::Keep => rewrite.keep(node)?,
+            None if *decision != Decision::Dissolve => rewrite.keep(node)?,
             None if node.op == Op::Dequantize => vec![rewrite.unchanged(node.inputs[0])?],
             None => vec![rewrite.get(node.inputs[0], old.ty(node.result()).elem())?],
         };

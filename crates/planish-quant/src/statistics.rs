@@ -27,7 +27,7 @@ struct Wanted {
 
 impl Wanted {
     fn by(graph: &Graph, decisions: &[Decision], effort: Effort) -> Self {
-        let nodes = graph.nodes().iter().zip(decisions).filter(|(_, decision)| decision.is_integer());
+        let nodes = graph.nodes().iter().zip(decisions).filter(|(_, decision)| decision.multiplies_integers());
         Self::of(graph, nodes.map(|(node, _)| node), effort)
     }
 
@@ -151,13 +151,13 @@ impl Statistics {
         Self { facts, ..self }
     }
 
-    /// The statistics of a graph with the same nodes and shallower masks. Only the products and sums between a mask and
+    /// The statistics of a graph with the same nodes and shallower masks. Only the nodes between a mask and
     /// its softmax change, and how low they go follows from their terms, so no second pass is needed.
     pub fn with_raised_masks(self, old: &Graph, new: &Graph) -> Self {
         let mut statistics = self.carried_over(old, new, &vec![vec![]; old.value_count()]);
         let mut is_raised = vec![false; new.value_count()];
         for (before, node) in old.nodes().iter().zip(new.nodes()) {
-            let (Op::Binary(op), &[a, b]) = (&node.op, &node.inputs[..]) else { continue };
+            let (Op::Binary(_) | Op::Select, &[.., a, b]) = (&node.op, &node.inputs[..]) else { continue };
             let differs =
                 |(&was, &is): (&Value, &Value)| is_raised[is.index()] || old.constant(was) != new.constant(is);
             if !before.inputs.iter().zip(&node.inputs).any(differs) {
@@ -167,14 +167,15 @@ impl Statistics {
             let (Some(a), Some(b), Some(seen)) = (range(a), range(b), statistics.range(node.result())) else {
                 continue;
             };
-            let least = match op {
-                BinaryOp::Add => a.min + b.min,
-                BinaryOp::Mul => (a.min * b.max).min(a.max * b.min),
+            let least = match node.op {
+                Op::Binary(BinaryOp::Add) => a.min + b.min,
+                Op::Binary(BinaryOp::Mul) => (a.min * b.max).min(a.max * b.min),
+                Op::Select => a.min.min(b.min),
                 _ => continue,
             };
             let range = Some(seen.clipped_to(Range { min: least, ..Range::ALL }));
             statistics.facts[node.result().index()] = Facts { range, ..Facts::default() };
-            is_raised[node.result().index()] = *op == BinaryOp::Mul;
+            is_raised[node.result().index()] = node.op != Op::Binary(BinaryOp::Add);
         }
         statistics
     }

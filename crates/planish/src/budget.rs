@@ -1,12 +1,11 @@
 //! Holds a quantized model to its budget, on samples that calibration has not seen.
 
-use planish_quant::{Budget, Gauge, Verdict};
+use planish_quant::{Budget, Verdict};
 
-use crate::compare::{Labels, Pass};
-use crate::fidelity::Tally;
+use crate::compare::{Labels, Pass, Tallies, describe};
 use crate::samples::Bound;
 use crate::shared_runner::SharedRunner;
-use crate::{ErrorKind, Model, Port, Result, Tensor, text};
+use crate::{Error, ErrorKind, Model, Port, Result, Tensor, text};
 
 /// One sample in so many is held back.
 const HELD_BACK: usize = 4;
@@ -14,9 +13,6 @@ const MIN_SAMPLES: usize = 2 * HELD_BACK;
 
 /// The search wants the budget met with this many standard errors of the noise to spare, since it picks what passes.
 const CAUTION: f64 = 1.5;
-
-/// A part of an output counts by itself if its elements vary this many times less than those of the whole, in power.
-const DWARFED: f64 = 256.0;
 
 /// Which samples are kept from calibration: evenly spread, since they are often sorted by class, or a stream's last.
 #[derive(Clone, Copy)]
@@ -54,15 +50,13 @@ pub(crate) struct Referee<'a> {
     samples: &'a Bound<'a>,
     split: Split,
     budget: Budget,
-    gauges: Vec<Gauge>,
     /// Only if the budget needs them.
     labels: Option<Labels>,
 }
 
 /// What a model did on some of the samples.
 struct Scores {
-    /// One for each gauge.
-    tallies: Vec<Tally>,
+    tallies: Tallies,
     labels: Option<Labels>,
 }
 
@@ -76,22 +70,21 @@ impl<'a> Referee<'a> {
         if budget.max_drop.is_some() && labels.is_none() {
             return Err(ErrorKind::Usage.because("--max-drop needs the right class of each sample; give --labels"));
         }
-        let gauges = Gauge::all(source.graph()).map_err(|error| source.bug(error))?;
-        Ok(Self { source, float: real_runner(source, split)?, samples, split, budget, gauges, labels })
+        Ok(Self { source, float: real_runner(source, split)?, samples, split, budget, labels })
     }
 
     /// For the search, which is cautious: the samples that were fitted must not speak against the model either.
     pub fn verdict(&self, model: &Model) -> Result<Verdict> {
         let scores = self.measure(model)?;
         let excess = self.budget.min_sqnr.map(|least| {
-            let tallies = scores.iter().flat_map(|scores| self.counted(scores));
-            tallies.map(|(_, tally)| least - tally.cautious_sqnr(CAUTION)).fold(f64::MIN, f64::max)
+            let tallies = scores.iter().flat_map(|scores| scores.tallies.telling());
+            tallies.map(|(.., tally)| least - tally.cautious_sqnr(CAUTION)).fold(f64::MIN, f64::max)
         });
         let others = Budget { min_sqnr: None, ..self.budget };
         let meets_others = scores.iter().all(|scores| self.shortfall(scores, &others).is_none());
         let [_, all] = &scores;
-        let mut noises = vec![0.0; self.gauges.len()];
-        self.counted(all).for_each(|(at, tally)| noises[at] = 10f64.powf(-tally.cautious_sqnr(0.0) / 10.0));
+        let mut noises = vec![0.0; all.tallies.len()];
+        all.tallies.telling().for_each(|(at, _, tally)| noises[at] = 10f64.powf(-tally.sqnr() / 10.0));
         Ok(Verdict {
             meets_budget: meets_others && excess.is_none_or(|excess| excess <= 0.0),
             excess: excess.filter(|&excess| meets_others || excess > 0.0),
@@ -102,7 +95,7 @@ impl<'a> Referee<'a> {
     /// Fails unless the model meets the budget on the samples that were held back. `way_out` ends the error.
     pub fn enforce(&self, model: &Model, way_out: &str) -> Result<()> {
         let ([held_back, _], count) = (self.measure(model)?, self.split.held_back());
-        let Some(worst) = self.counted(&held_back).map(|(_, tally)| tally.cautious_sqnr(0.0)).reduce(f64::min) else {
+        let Some(worst) = held_back.tallies.telling().map(|(.., tally)| tally.sqnr()).reduce(f64::min) else {
             let reason =
                 "every output is the same for all held-back samples, so no budget can be judged; give varied ones";
             return Err(ErrorKind::Samples.because(reason));
@@ -120,38 +113,20 @@ impl<'a> Referee<'a> {
 
     /// On the samples that were held back, and on all.
     fn measure(&self, model: &Model) -> Result<[Scores; 2]> {
-        let mut scores = [(); 2].map(|()| Scores {
-            tallies: self.gauges.iter().map(|_| Tally::default()).collect(),
-            labels: self.labels.clone(),
-        });
+        let empty =
+            || Ok::<_, Error>(Scores { tallies: Tallies::new(self.source, true)?, labels: self.labels.clone() });
+        let mut scores = [empty()?, empty()?];
         let fresh = self.split.stream.then(|| real_runner(self.source, self.split)).transpose()?;
         let runners = [fresh.as_ref().unwrap_or(&self.float), &real_runner(model, self.split)?];
         let count = |position, _: Vec<Tensor>, [wanted, got]: [Vec<Tensor>; 2]| {
-            let scores = &mut scores[usize::from(!self.split.holds_back(position))..];
-            let labels = scores.iter_mut().filter_map(|scores| scores.labels.as_mut());
-            labels.for_each(|labels| labels.score(position, [&wanted[0], &got[0]]));
-            for (at, gauge) in self.gauges.iter().enumerate() {
-                let (want, got) = (&wanted[gauge.output], &got[gauge.output]);
-                let classes = want.shape().last().copied().filter(|_| gauge.part.is_none()).unwrap_or(1);
-                let (want, got) = (gauge.read(&want.0), gauge.read(&got.0));
-                scores.iter_mut().for_each(|scores| scores.tallies[at].add(&want, &got, classes));
+            for Scores { tallies, labels } in &mut scores[usize::from(!self.split.holds_back(position))..] {
+                tallies.add(&wanted, &got);
+                labels.iter_mut().for_each(|labels| labels.score(position, [&wanted[0], &got[0]]));
             }
         };
         let pass = Pass { source: self.source, samples: self.samples, stream: self.split.stream, task: "judging" };
         pass.run(runners, |_| true, count)?;
         Ok(scores)
-    }
-
-    /// The gauges that have a signal, but for the parts that their whole output speaks for.
-    fn counted<'s>(&'s self, scores: &'s Scores) -> impl Iterator<Item = (usize, &'s Tally)> {
-        let mut of_whole = 0.0;
-        scores.tallies.iter().enumerate().filter(move |&(at, tally)| {
-            let is_whole = self.gauges[at].part.is_none();
-            if is_whole {
-                of_whole = tally.signal_per_element();
-            }
-            !tally.is_constant() && (is_whole || tally.signal_per_element() * DWARFED < of_whole)
-        })
     }
 
     /// The first figure that is below the budget, in words.
@@ -163,11 +138,8 @@ impl<'a> Referee<'a> {
                 return Some(format!("accuracy drops by {drop:.1} points, not {most} at most"));
             }
         }
-        let ports = self.source.outputs();
-        self.counted(scores).find_map(|(at, tally)| {
-            let Gauge { output, part } = &self.gauges[at];
-            let found = tally.finish(ports[*output].name());
-            let part = part.as_ref().map(|(node, _)| format!("what {node:?} gives to ")).unwrap_or_default();
+        scores.tallies.telling().find_map(|(_, gauge, tally)| {
+            let found = tally.finish("");
             let (found_figure, least) = match (budget.min_sqnr, budget.min_agreement.zip(found.top1_agreement)) {
                 (Some(least), _) if found.sqnr_db < least => (text::decibels(found.sqnr_db), text::decibels(least)),
                 (_, Some((least, share))) if share < least => {
@@ -175,7 +147,7 @@ impl<'a> Referee<'a> {
                 }
                 _ => return None,
             };
-            Some(format!("{part}output {:?} has {found_figure}, not {least}", found.output))
+            Some(format!("{} has {found_figure}, not {least}", describe(self.source, gauge)))
         })
     }
 }

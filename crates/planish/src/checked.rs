@@ -42,7 +42,7 @@ impl Model {
             let check = Check { source, other, samples, stream: options.stream, is_quick: true };
             check.run([self.quick_runner()?, result.quick_runner()?], Labels::of(samples, source)?)
         };
-        let comparison = calibration.map(check).transpose()?;
+        let comparison = calibration.map(check).transpose()?.map(|found| found.made_with(&options.effort));
         Ok(Quantized { saved: Saved { files: staging.commit()?, footprint: None }, comparison })
     }
 }

@@ -72,6 +72,10 @@ impl Tally {
         self.signal_per_sample() / self.means.len() as f64
     }
 
+    pub fn sqnr(&self) -> f64 {
+        decibels(self.signal, self.noise)
+    }
+
     /// The SQNR if the noise were so many of its standard errors larger.
     pub fn cautious_sqnr(&self, errors: f64) -> f64 {
         let spread = (self.noise_squares - self.noise.powi(2) / self.samples as f64).max(0.0).sqrt();
@@ -81,7 +85,7 @@ impl Tally {
     pub fn finish(&self, output: &str) -> Fidelity {
         Fidelity {
             output: output.to_owned(),
-            sqnr_db: decibels(self.signal, self.noise),
+            sqnr_db: self.sqnr(),
             top1_agreement: (self.rows > 0).then(|| self.agreeing_rows as f64 / self.rows as f64),
         }
     }

@@ -8,6 +8,9 @@ use crate::budget::{Referee, Split};
 use crate::samples::Bound;
 use crate::{Model, QuantizeOptions, Recipe, Result};
 
+const PREFACE: &str =
+    "# Found by --recipe auto. As --recipe, with the same samples and flags, it gives the same model.\n";
+
 /// What the quantizer is run with.
 pub(crate) struct Job<'a> {
     /// Optimized, and with fixed sizes if there is a budget.
@@ -38,7 +41,7 @@ impl Job<'_> {
             let costs = &Costs(Rates::of_cpu(asked.cpu.best()));
             let judge = &mut |graph: &Graph| Ok(referee.verdict(&source.with_module(graph.clone()))?);
             let found = Search { options, samples, engine, costs, judge, progress }.run(source.graph());
-            let found = found.map(|(recipe, quantized)| (quantized, Some(recipe.to_toml())));
+            let found = found.map(|(recipe, quantized)| (quantized, Some(format!("{PREFACE}{}", recipe.to_toml()))));
             (found, "no mix of precisions meets it; ask for less, or keep the model in float")
         } else {
             let found = Job { source, samples, engine, options, progress }.run();

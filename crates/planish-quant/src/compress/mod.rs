@@ -69,6 +69,11 @@ fn format(graph: &Graph, node: &Node, precision: Precision) -> Option<Format> {
     }
 }
 
+/// Whether a node is a layer that, given the precision `Dynamic`, multiplies integers.
+pub fn rounds_input(graph: &Graph, node: &Node) -> bool {
+    Filters::of(graph, node).is_some_and(|filters| is_large(&filters.weights) && filters.depth >= MIN_NARROW_DEPTH)
+}
+
 /// Whether a layer works on each pixel by itself.
 fn is_dense(node: &Node, weights: &Tensor) -> bool {
     let kernel = &weights.dims()[1..weights.dims().len() - 1];

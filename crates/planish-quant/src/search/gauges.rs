@@ -33,10 +33,9 @@ impl Gauge {
     }
 
     pub fn read(&self, output: &Tensor) -> Vec<f64> {
-        match &self.part {
-            Some((_, positions)) => positions.iter().map(|&at| f64::from(output.values::<f32>()[at])).collect(),
-            None => output.to_f64(),
-        }
+        let Some((_, positions)) = &self.part else { return output.to_f64() };
+        let whole = output.to_f64();
+        positions.iter().filter_map(|&at| whole.get(at).copied()).collect()
     }
 }
 

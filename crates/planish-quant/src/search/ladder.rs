@@ -10,10 +10,13 @@ use planish_ir::{DType, Graph, Node, Op, QuantRule};
 use super::Costs;
 use super::probe::{Cause, Noise, Survey};
 use crate::Precision::{self, Dynamic, Float, Int8, Int16x8};
-use crate::{Decision, Destination, Recipe, decide};
+use crate::{Decision, Destination, Recipe, compress, decide};
 
 /// A table is read in part, so its size hardly shows in the time. This settles such ties: microseconds for each byte.
 const TABLE_BYTE: f64 = 1e-5;
+
+/// Of its 8 further bits, a 16-bit value spends one on headroom and may spend one on a sign.
+const LEFT_IN_16_BITS: f64 = 1.0 / 4096.0;
 
 /// Nodes that get one precision, since a recipe knows them by one name.
 struct Unit {
@@ -59,15 +62,18 @@ impl Ladder {
         let mut ladder = Self { units: vec![], terms: vec![], rungs: vec![] };
         let homes = ladder.add_units(&survey.graph, &survey.decisions, costs, destination);
         ladder.add_conversions(&survey.graph, &homes, costs);
-        for Noise { cause, effects } in noises {
-            let (nodes, present): (&[usize], &[Precision]) = match cause {
+        for noise in noises {
+            let (nodes, present): (&[usize], &[Precision]) = match &noise.cause {
                 Cause::Values(nodes) => (nodes, &[Int8]),
                 Cause::Weights(node) => (std::slice::from_ref(node), &[Int8, Int16x8, Dynamic]),
                 Cause::Rows(node) => (std::slice::from_ref(node), &[Dynamic]),
             };
             let units: Vec<_> = nodes.iter().filter_map(|&node| homes[node]).collect();
-            let power = effects.iter().zip(weights).map(|(effect, weight)| effect * weight).sum();
-            ladder.add(&units.clone(), Term::Noise(units, present, power));
+            let power = noise.power(weights);
+            ladder.add(&units, Term::Noise(units.clone(), present, power));
+            if matches!(noise.cause, Cause::Values(_)) {
+                ladder.add(&units, Term::Noise(units.clone(), &[Int8, Int16x8], power * LEFT_IN_16_BITS));
+            }
         }
         ladder.climb();
         ladder
@@ -116,7 +122,9 @@ impl Ladder {
         }
         for (unit, nodes) in members.iter().enumerate() {
             let layers: Vec<_> = nodes.iter().filter(|node| node.op.info().quant == QuantRule::Weighted).collect();
-            let is_dense = !layers.is_empty() && layers.iter().all(|layer| matches!(layer.op, Op::Dense { .. }));
+            let is_dynamic =
+                |layer: &&&Node| matches!(layer.op, Op::Dense { .. }) && compress::rounds_input(graph, layer);
+            let is_dense = !layers.is_empty() && layers.iter().all(is_dynamic);
             for wanted in [Int8, Int16x8, Float].into_iter().chain(is_dense.then_some(Dynamic)) {
                 let recipe = Recipe::uniform(wanted);
                 let given = |node: &&Node| decide::precision(graph, node, &recipe, destination);
@@ -165,16 +173,16 @@ impl Ladder {
         [time, noise]
     }
 
-    /// The changes to try: one unit to any other precision, or all the int8 units that share a noise.
+    /// The changes to try: one unit to any other precision, or all the units that make a noise.
     fn changes(&self, now: &[Precision]) -> Vec<Vec<(usize, Precision)>> {
         let offered = |unit: usize, wanted| self.units[unit].times.contains_key(&wanted).then_some((unit, wanted));
         let mut changes = vec![];
         for wanted in [Int16x8, Dynamic, Float] {
             changes.extend((0..now.len()).filter_map(|unit| offered(unit, wanted)).map(|change| vec![change]));
             for term in &self.terms {
-                let Term::Noise(units, [Int8], _) = term else { continue };
+                let Term::Noise(units, present @ ([Int8] | [Int8, Int16x8]), _) = term else { continue };
                 let raised = |&unit: &usize| offered(unit, wanted).or(offered(unit, Float));
-                changes.push(units.iter().filter(|&&unit| now[unit] == Int8).filter_map(raised).collect());
+                changes.push(units.iter().filter(|&&unit| present.contains(&now[unit])).filter_map(raised).collect());
             }
         }
         changes

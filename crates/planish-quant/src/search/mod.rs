@@ -26,6 +26,8 @@ const OVERSHOOT: f64 = 0.25;
 /// Loops are given the least precision at which they use no more than half of the noise that is allowed.
 const LOOPS_SPARE: f64 = 3.0;
 
+const LOGGED_CAUSES: usize = 8;
+
 /// Times in microseconds.
 pub trait Costs {
     /// Of a float node, if it had this precision.
@@ -115,6 +117,11 @@ impl Search<'_> {
             if probed > 0.0 { found / probed } else { 0.0 }
         };
         let weights: Vec<_> = verdict.noises.iter().enumerate().map(weight).collect();
+        let mut ranked: Vec<_> = noises.iter().map(|noise| (noise.power(&weights), &noise.cause)).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (power, cause) in ranked.into_iter().take(LOGGED_CAUSES) {
+            tracing::info!("search: {:.1} dB from {} alone", -10.0 * power.log10(), cause.describe(&survey.graph));
+        }
         Ok(Ladder::new(&survey, &noises, &weights, self.costs, self.options.destination()))
     }
 

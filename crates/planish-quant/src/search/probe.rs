@@ -45,6 +45,26 @@ pub struct Noise {
     pub effects: Vec<f64>,
 }
 
+impl Cause {
+    pub fn describe(&self, graph: &Graph) -> String {
+        let name = |position: usize| &graph.nodes()[position].name;
+        match *self {
+            Self::Values(ref nodes) => {
+                format!("the values from `{}` to `{}`", name(nodes[0]), name(nodes[nodes.len() - 1]))
+            }
+            Self::Weights(layer) => format!("the weights of `{}`", name(layer)),
+            Self::Rows(layer) => format!("the rows that a dynamic `{}` would round", name(layer)),
+        }
+    }
+}
+
+impl Noise {
+    /// `weights` say how much each gauge counts.
+    pub fn power(&self, weights: &[f64]) -> f64 {
+        self.effects.iter().zip(weights).map(|(effect, weight)| effect * weight).sum()
+    }
+}
+
 /// A cause, with each value that it disturbs and the position of that error among the outputs of the first graph.
 type Source = (Cause, Vec<(Value, usize)>);
 

@@ -5,7 +5,7 @@ use planish_ir::{BinaryOp, Padding, UnaryOp, Window};
 use super::*;
 
 /// In dB, for the first output.
-fn nearness(float: &Graph, quantized: &Graph, samples: &Samples) -> f32 {
+pub fn nearness(float: &Graph, quantized: &Graph, samples: &Samples) -> f32 {
     let [want, got] = [float, quantized].map(|graph| run(graph, Rounding::Fast, samples, 0));
     let noise: f32 = want.iter().zip(got).map(|(want, got)| (want - got).powi(2)).sum();
     10.0 * (want.iter().map(|want| want * want).sum::<f32>() / noise).log10()
@@ -24,7 +24,7 @@ fn assert_gain(float: &Graph, least: f32, mut sample: impl FnMut(&mut SmallRng) 
 }
 
 /// Random weights `[outputs, inputs]`, each times `size(output, input)`.
-fn uneven(net: &mut Net, [outputs, inputs]: [usize; 2], size: impl Fn(usize, usize) -> f32) -> Value {
+pub fn uneven(net: &mut Net, [outputs, inputs]: [usize; 2], size: impl Fn(usize, usize) -> f32) -> Value {
     let mut rng = SmallRng::seed_from_u64(net.0.value_count() as u64);
     let weight = |at| rng.random_range(-1.0..1.0) * size(at / inputs, at % inputs);
     net.constant(&[outputs, inputs], &(0..outputs * inputs).map(weight).collect::<Vec<_>>())

@@ -10,7 +10,7 @@ fn conv(groups: usize, stride: usize) -> Op {
     Op::Conv { window, groups, input_zero_point: 0 }
 }
 
-fn classifier() -> Graph {
+pub fn classifier() -> Graph {
     let mut net = Net::new();
     let x = net.input("image", &[1, 8, 8, 3]);
     let (w1, b1, w2, w3) =

@@ -3,14 +3,17 @@
 mod calibration;
 mod effort;
 mod layers;
+mod mixed;
 mod ops;
+mod recipes;
 mod saved;
 mod scales;
+mod search;
 mod weights;
 
 use planish_ir::{Builder, DType, Graph, Node, Op, Rounding, Tensor, Type, Value};
 use planish_opt::Driver;
-use planish_quant::{CallerError, Effort, Engine, Error, Executable, Io, Options, Quantized};
+use planish_quant::{CallerError, Effort, Engine, Error, Executable, Io, Options, Precision, Quantized, Recipe};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -84,6 +87,23 @@ fn quantize(graph: &Graph, samples: &Samples) -> Quantized {
     let quantized = try_quantize(graph, samples, Io::Float).unwrap();
     quantized.graph.verify().unwrap();
     quantized
+}
+
+fn quantize_by(graph: &Graph, samples: &Samples, recipe: Recipe) -> Graph {
+    let quantized = quantize_with(graph, samples, &Options { recipe, ..Options::default() }).unwrap().graph;
+    quantized.verify().unwrap();
+    quantized
+}
+
+/// The rules of a recipe whose default is int8.
+fn rules(text: &str) -> Recipe {
+    Recipe::from_toml(&format!("version = 1\n{text}")).unwrap()
+}
+
+/// The type of each named node's first result, but for conversions.
+fn dtypes(graph: &Graph, name: &str) -> Vec<DType> {
+    let is_named = |node: &&Node| *node.name == *name && !matches!(node.op, Op::Quantize | Op::Dequantize);
+    graph.nodes().iter().filter(is_named).map(|node| graph.ty(node.result()).dtype).collect()
 }
 
 /// One output over all samples.

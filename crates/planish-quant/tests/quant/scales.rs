@@ -74,26 +74,46 @@ fn padding_neither_wins_a_max_pool_nor_widens_its_range() {
     }
 }
 
+/// `softmax(scores)` over the keys where `keep` is 1, with `constant` brought in by one of the usual forms.
+fn masked_softmax(form: &str, constant: f32) -> Graph {
+    let mut net = Net::new();
+    let (scores, keep) = (net.input("scores", &[1, 4]), net.input("keep", &[1, 4]));
+    let [zero, one, low] = [0.0, 1.0, constant].map(|value| net.constant(&[], &[value]));
+    let mut is_kept = || net.node("is_kept", Op::Cast { dtype: DType::Bool }, &[keep]);
+    let (op, inputs) = match form {
+        "select" => (Op::Select, vec![is_kept(), scores, low]),
+        "added select" => {
+            let choices = [is_kept(), zero, low];
+            (Op::Binary(BinaryOp::Add), vec![scores, net.node("mask", Op::Select, &choices)])
+        }
+        "gate" => {
+            let gate = net.node("gate", Op::Binary(BinaryOp::Sub), &[one, keep]);
+            (Op::Binary(BinaryOp::Add), vec![scores, net.node("mask", Op::Binary(BinaryOp::Mul), &[gate, low])])
+        }
+        _ => (Op::Binary(BinaryOp::Add), vec![scores, net.constant(&[4], &[0.0, 0.0, 0.0, constant])]),
+    };
+    let masked = net.node("masked", op, &inputs);
+    let y = net.node("softmax", Op::Softmax { beta: 1.0.into() }, &[masked]);
+    net.finish(&[y])
+}
+
 #[test]
 fn a_mask_constant_stays_out_of_every_range() {
-    for (constant, gated) in [(-1e4, true), (-1e9, true), (f32::MIN, true), (-1e9, false), (f32::NEG_INFINITY, false)] {
-        let mut net = Net::new();
-        let (scores, keep) = (net.input("scores", &[1, 4]), net.input("keep", &[1, 4]));
-        let mask = if gated {
-            let (one, constant) = (net.constant(&[], &[1.0]), net.constant(&[], &[constant]));
-            let gate = net.node("gate", Op::Binary(BinaryOp::Sub), &[one, keep]);
-            net.node("mask", Op::Binary(BinaryOp::Mul), &[gate, constant])
-        } else {
-            net.constant(&[4], &[0.0, 0.0, 0.0, constant])
-        };
-        let sum = net.node("masked", Op::Binary(BinaryOp::Add), &[scores, mask]);
-        let y = net.node("softmax", Op::Softmax { beta: 1.0.into() }, &[sum]);
-        let float = net.finish(&[y]);
-        let mut samples = samples(&float, &[(-3.0, 3.0), (0.0, 1.0)]);
-        samples.iter_mut().for_each(|sample| sample[1] = Tensor::new([1, 4], vec![1f32, 1.0, 1.0, 0.0]));
-        let graph = quantize(&float, &samples).graph;
-        assert_near(&float, &graph, &samples, &[0.03]);
-        assert!(run(&graph, Rounding::Fast, &samples, 0).chunks(4).all(|row| row[3] == 0.0));
+    for form in ["constant", "gate", "select", "added select"] {
+        // A gate of 0 times infinity is NaN in the float model too.
+        for constant in
+            [-1e4, -1e9, f32::MIN, f32::NEG_INFINITY].into_iter().filter(|c| c.is_finite() || form != "gate")
+        {
+            let float = masked_softmax(form, constant);
+            let mut samples = samples(&float, &[(-3.0, 3.0), (0.0, 1.0)]);
+            samples.iter_mut().for_each(|sample| sample[1] = Tensor::new([1, 4], vec![1f32, 1.0, 1.0, 0.0]));
+            for (precision, tolerance) in [(Precision::Int8, 0.03), (Precision::Int16x8, 0.001)] {
+                let graph = quantize_by(&float, &samples, Recipe::uniform(precision));
+                assert_near(&float, &graph, &samples, &[tolerance]);
+                let results = run(&graph, Rounding::Fast, &samples, 0);
+                assert!(results.chunks(4).all(|row| row[3] == 0.0), "{form}, {constant}, {precision:?}");
+            }
+        }
     }
 }
 

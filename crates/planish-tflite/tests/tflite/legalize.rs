@@ -154,3 +154,23 @@ fn a_custom_op_passes_through() {
     assert_eq!(ports(&copy), ports(module.main()));
     assert_eq!(copy.nodes()[0].op, module.main().nodes()[0].op);
 }
+
+#[test]
+fn an_integer_silu_stays_in_integers() {
+    let module = parse("func @main(%x: i8<0.05,3>[64]) {\n %y = silu %x : i8<0.03,-110>[64]\n return %y\n}");
+    let copy = read(write(module.main()));
+    assert_eq!(op_names(&copy), ["logistic", "mul"]);
+    assert_same(module.main(), &copy);
+}
+
+#[test]
+fn coarse_16_bit_kernels_are_avoided() {
+    for (op, length, has_kernel) in
+        [("softmax", 64, true), ("softmax", 1000, false), ("log", 4, false), ("rsqrt", 4, false)]
+    {
+        let types = (format!("i16<0.001,0>[{length}]"), format!("i16<{},0>[{length}]", 1.0 / 32768.0));
+        let module = parse(&format!("func @main(%x: {}) {{\n %y = {op} %x : {}\n return %y\n}}", types.0, types.1));
+        let expected = if has_kernel { vec![op] } else { vec!["dequantize", op, "quantize"] };
+        assert_eq!(op_names(&read(write(module.main()))), expected);
+    }
+}

@@ -110,8 +110,9 @@ impl Model {
         };
         let stream = options.quantize.stream;
         let check = Check { source: &source, other: &written, samples: &samples, stream, is_quick: false };
-        let Comparison { outputs, accuracy, layers, advice, .. } =
-            check.run([expected, Runner::new(&written, Machine::Native(new))], labels)?;
+        let Comparison { outputs, accuracy, layers, advice, .. } = check
+            .run([expected, Runner::new(&written, Machine::Native(new))], labels)?
+            .made_with(&options.quantize.effort);
         let profile = written.unobserved().bench(&BenchOptions { profile: true, code: options.code.clone() })?.profile;
 
         let mut report = Report {

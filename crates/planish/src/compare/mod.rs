@@ -1,11 +1,13 @@
 //! Holds one model against another: at the outputs here, and layer by layer in `layers`.
 
+mod advice;
 mod gains;
 mod labels;
 mod layers;
 mod pairs;
 mod pass;
 mod probe;
+mod tallies;
 mod text;
 
 pub use labels::Accuracy;
@@ -13,6 +15,7 @@ pub(crate) use labels::Labels;
 pub use layers::Layer;
 pub(crate) use pass::Pass;
 use serde::Serialize;
+pub(crate) use tallies::{Tallies, describe};
 pub(crate) use text::{findings, outputs_table};
 
 use crate::fidelity::Tally;
@@ -104,15 +107,13 @@ impl Check<'_> {
         let (total, ports) = (self.samples.count(), self.source.outputs());
         let affordable = (QUICK_MACS / self.source.graph().total_macs().max(1)).clamp(QUICK_SAMPLES.0, QUICK_SAMPLES.1);
         let count = if self.is_quick { total.min(affordable as usize) } else { total };
-        let mut tallies: Vec<Tally> = ports.iter().map(|_| Tally::default()).collect();
+        let mut tallies = Tallies::new(self.source, !self.samples.differ_in_shape())?;
         let (mut taken, mut kept) = (0, vec![]);
         runners.iter_mut().for_each(|runner| runner.give_real_values(self.stream));
         let is_wanted = |position| if self.stream { position < count } else { is_picked(position, count, total) };
         let pass = Pass { source: self.source, samples: self.samples, stream: self.stream, task: "comparing" };
         pass.run(runners.map(SharedRunner::new).each_ref(), is_wanted, |position, sample, [wanted, got]| {
-            for ((tally, want), got) in tallies.iter_mut().zip(&wanted).zip(&got) {
-                tally.add(&want.0.to_f64(), &got.0.to_f64(), want.shape().last().copied().unwrap_or(1));
-            }
+            tallies.add(&wanted, &got);
             if let Some(labels) = &mut labels {
                 labels.score(position, [&wanted[0], &got[0]]);
             }
@@ -121,6 +122,8 @@ impl Check<'_> {
             }
             taken += 1;
         })?;
+        self.warn_of_lost_parts(&tallies);
+        let tallies = tallies.wholes();
         let outputs: Vec<_> = tallies.iter().zip(&ports).map(|(tally, port)| self.judge(tally, port.name())).collect();
         let is_poor = outputs.iter().any(|output| output.sqnr_db < POOR_SQNR_DB);
         let layers = match layers::measure(self.source, self.other, &kept, &tallies, self.is_quick && !is_poor) {
@@ -131,8 +134,20 @@ impl Check<'_> {
             }
             layers => layers?,
         };
-        let advice = text::advice(&outputs, &layers);
+        let advice = advice::advice(&outputs, &layers, self.other.graph());
         Ok(Comparison { outputs, samples: count, accuracy: labels.map(|labels| labels.accuracy()), layers, advice })
+    }
+
+    fn warn_of_lost_parts(&self, tallies: &Tallies) {
+        for (_, gauge, tally) in tallies.telling().filter(|(_, gauge, _)| gauge.part.is_some()) {
+            if tally.sqnr() < POOR_SQNR_DB {
+                self.source.observer.warning(&format!(
+                    "{} is far from the source model's ({:.1} dB), which larger values beside it hide; try --recipe auto",
+                    describe(self.source, gauge),
+                    tally.sqnr()
+                ));
+            }
+        }
     }
 
     fn judge(&self, tally: &Tally, name: &str) -> Fidelity {

@@ -2,18 +2,13 @@
 
 use std::fmt;
 
-use super::{Comparison, GOOD_SQNR_DB, Layer};
+use super::{Comparison, Layer};
 use crate::Fidelity;
 use crate::text::{self, Table};
 
 /// How many layers are printed for their effect, and how many for their own error.
 const WORST: usize = 3;
 const NAME_LENGTH: usize = 60;
-
-/// Narrowing a range on purpose clips less than this.
-const MUCH_CLIPPED: f64 = 0.02;
-/// Values in so few of a range's 32 bins leave three bits unused.
-const FEW_BINS: usize = 4;
 
 pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
     let mut table = Table::new("<>>", &["output", "SQNR", "top-1 agreement"]);
@@ -25,43 +20,14 @@ pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
 }
 
 /// Converters join the names of all that they fuse. JSON and the page have the whole.
-fn shortened(name: &str) -> String {
+pub(super) fn shortened(name: &str) -> String {
     name.char_indices().nth(NAME_LENGTH).map_or_else(|| name.to_owned(), |(end, _)| format!("{}…", &name[..end]))
 }
 
-fn ranked(layers: &[Layer], figure: fn(&Layer) -> f64) -> Vec<usize> {
+pub(super) fn ranked(layers: &[Layer], figure: fn(&Layer) -> f64) -> Vec<usize> {
     let mut order: Vec<usize> = (0..layers.len()).collect();
     order.sort_by(|&a, &b| figure(&layers[a]).total_cmp(&figure(&layers[b])));
     order
-}
-
-pub(super) fn advice(outputs: &[Fidelity], layers: &[Layer]) -> Vec<String> {
-    if outputs.iter().all(|output| output.sqnr_db >= GOOD_SQNR_DB) {
-        return vec![];
-    }
-    let worst = ranked(layers, |layer| layer.effect_sqnr_db);
-    // The cause comes first in the model: what follows a bad range inherits it.
-    let suspects = layers.iter().enumerate().filter(|(at, layer)| layer.op == "input" || worst[..1].contains(at));
-    let diagnose = |(_, layer): (_, &Layer)| {
-        let ([least, greatest], name) = (layer.range?, shortened(&layer.name));
-        let used = layer.histogram.iter().skip_while(|&&count| count == 0).copied().collect::<Vec<_>>();
-        let span = used.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
-        if layer.clipped > MUCH_CLIPPED {
-            let share = text::percent(layer.clipped);
-            Some(format!(
-                "{share} of {name:?} lies outside its range, {least:.3} to {greatest:.3}; \
-                 give --calibration samples that are like these"
-            ))
-        } else {
-            (span <= FEW_BINS).then(|| {
-                format!(
-                    "{name:?} uses little of its range, {least:.3} to {greatest:.3}; \
-                     look for outliers or a wrong scale in the --calibration samples"
-                )
-            })
-        }
-    };
-    suspects.filter_map(diagnose).collect()
 }
 
 /// The layers with the worst effect and those with the worst own error, then the advice.

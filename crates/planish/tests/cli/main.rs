@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod budget;
 mod c_source;
 mod calibrate;
 mod commands;

@@ -139,3 +139,26 @@ fn an_integer_lstm_that_becomes_a_float_loop_draws_a_warning() {
         assert_eq!(log.contains("is written as a float loop"), warns, "{log}");
     }
 }
+
+#[test]
+fn recurrent_layers_take_16_bits_by_recipe_by_rule_and_by_budget() {
+    needs_native!();
+    for cell in ["lstm", "gru"] {
+        let sandbox = sandbox(cell);
+        sandbox.write("rule.toml", format!("version = 1\n[[rule]]\nops = ['{cell}']\nprecision = 'int16x8'"));
+        for (model, samples) in [("whole", "many.npz"), ("step", "many_steps.npz --stream")] {
+            let sqnr = |flags: &str| {
+                let result =
+                    sandbox.json(&format!("quantize {model}.pir --calibration {samples} {flags} -o out.tflite"));
+                result["outputs"][0]["sqnr_db"].as_f64().unwrap()
+            };
+            let (int8, int16) = (sqnr("--recipe int8"), sqnr("--recipe int16x8"));
+            assert!(int16 > int8 + 4.0 && sqnr("--recipe rule.toml") > int8 + 1.0, "{cell}, {model}: {int8}, {int16}");
+            assert!(sqnr(&format!("--recipe auto --min-sqnr {:.1}", int8 + 2.0)) > int8 + 2.0, "{cell}, {model}");
+            sandbox.ok(&format!(
+                "quantize {model}.pir --calibration {samples} --recipe int16x8 --io quantized -o wide.pir"
+            ));
+            assert!(!sandbox.text("wide.pir").contains("f32"), "{cell}, {model}");
+        }
+    }
+}
