@@ -19,7 +19,7 @@ use crate::compile::{self, Format};
 use crate::native::Native;
 use crate::run::Machine;
 use crate::staging::Staging;
-use crate::{BenchOptions, Comparison, Samples};
+use crate::{BenchOptions, Budget, Comparison, Samples};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Observer, QuantizeOptions, Recipe, Result, RunOptions, Runner};
 
 /// Enough to show a wrong kernel, and few enough for the reference engine.
@@ -63,7 +63,9 @@ impl Model {
         };
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let name = compile::c_name(options.name.as_deref(), &stem)?;
-        let quantizes = options.calibration.is_some() || options.quantize.recipe != Recipe::default();
+        let quantizes = options.calibration.is_some()
+            || options.quantize.recipe != Recipe::default()
+            || options.quantize.budget != Budget::default();
         let recipe = quantizes.then(|| options.quantize.recipe.label().to_owned());
         let model_file = format!("{name}.{}.tflite", recipe.as_deref().unwrap_or("optimized"));
         let inputs = self.sources_with(options.calibration.iter().chain(&options.inputs));
