@@ -15,6 +15,8 @@ pub struct Feed {
     pub(crate) preprocessing: Preprocessing,
     /// A column of a table that is no feature.
     pub(crate) label_column: Option<String>,
+    /// A table's features, in the model's order; or none, for all.
+    pub(crate) columns: Vec<String>,
     /// For each input, whether mean, deviation and channel order apply to it.
     is_preprocessed: Vec<bool>,
 }
@@ -29,12 +31,17 @@ impl Feed {
                 "--mean, --std and --bgr are for a model with one input, or for inputs that are pictures".into()
             );
         }
-        let feed = Self { inputs, preprocessing, label_column, is_preprocessed };
+        let feed = Self { inputs, preprocessing, label_column, columns: vec![], is_preprocessed };
         for (at, input) in feed.inputs.iter().enumerate().filter(|&(at, _)| feed.is_preprocessed[at]) {
             let channels = input.ty.shape.get(channel_axis(&input.ty.shape)).map_or(Some(1), planish_ir::Dim::fixed);
             feed.preprocessing.check(channels).map_err(|reason| feed.about(at, reason))?;
         }
         Ok(feed)
+    }
+
+    /// Takes only these columns of a table, by their headings or their numbers from 1.
+    pub fn with_columns(self, columns: Vec<String>) -> Self {
+        Self { columns, ..self }
     }
 
     /// Whether mean, deviation and channel order apply to the input at this position.

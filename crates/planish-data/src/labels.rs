@@ -143,7 +143,7 @@ impl LabelReader<'_> {
         }
         let table = Table::open(self.path)?;
         let named = self.column.map(|name| table.column(name)).transpose()?.or_else(|| table.heading(HEADINGS));
-        let labels = match (self.file_column(&table), &table.first_rows[..]) {
+        let labels = match (self.file_column(&table, named.map(|(column, _)| column)), &table.first_rows[..]) {
             (Some(files), _) => {
                 let column = named.map_or_else(|| only_column(&table, Some(files)), |(column, _)| Ok(column))?;
                 self.by_file_name(&table, files, column)?
@@ -163,13 +163,19 @@ impl LabelReader<'_> {
                 cells
             }
         };
-        self.check_count(labels.len()).map_err(|why| format!("{why}; a column of labels may be headed \"label\""))?;
+        self.check_count(labels.len()).map_err(|why| {
+            let is_lone_word =
+                |label: &&String| whole(label).is_none() && labels.iter().filter(|other| other == label).count() == 1;
+            let mut ends = labels.iter().take(3).chain(labels.last());
+            ends.find(is_lone_word)
+                .map_or(why.clone(), |word| format!("{why}; if {word:?} is no label, remove its row"))
+        })?;
         self.number(&labels, labels.iter().cloned().collect(), remarks)
     }
 
     /// The column that names the samples' files, with or without their extension.
-    fn file_column(&self, table: &Table) -> Option<usize> {
-        let width = table.first_rows.iter().map(Vec::len).max().filter(|&width| width > 1 && self.files.len() > 1)?;
+    fn file_column(&self, table: &Table, labels: Option<usize>) -> Option<usize> {
+        let width = table.first_rows.iter().map(Vec::len).max().filter(|_| self.files.len() > 1)?;
         let extensions: HashSet<_> = self.files.iter().filter_map(|(file, _)| file.extension()).collect();
         let stems: HashSet<_> = self.files.iter().filter_map(|(file, _)| file.file_stem()?.to_str()).collect();
         let cells = |column| table.first_rows.iter().map(move |row| cell(row, column));
@@ -178,7 +184,7 @@ impl LabelReader<'_> {
         };
         let has_stems = |&column: &usize| {
             let known: HashSet<_> = cells(column).filter(|cell| stems.contains(cell)).collect();
-            2 * known.len() > stems.len().min(table.first_rows.len())
+            width > 1 && Some(column) != labels && 2 * known.len() > stems.len().min(table.first_rows.len())
         };
         (0..width).find(has_names).or_else(|| (0..width).find(has_stems))
     }
@@ -240,7 +246,7 @@ fn whole(cell: &str) -> Option<i64> {
     cell.parse::<f64>().ok().filter(|value| value.fract() == 0.0).map(|value| value as i64)
 }
 
-/// The one column that is left besides that of the `files`, and besides a first one that counts the rows.
+/// The one column that is left besides that of the `files`, and besides one that counts the rows.
 fn only_column(table: &Table, files: Option<usize>) -> Result<usize, String> {
     // Titles and headings are in the upper half.
     let data: &[Row] = &table.first_rows[table.first_rows.len() / 2..];
@@ -254,7 +260,7 @@ fn only_column(table: &Table, files: Option<usize>) -> Result<usize, String> {
     match columns[..] {
         [] => Err("there are no labels in it".to_owned()),
         [column] => Ok(column),
-        [first, column] if counts(first) && !counts(column) => Ok(column),
+        [first, second] if counts(first) != counts(second) => Ok(if counts(first) { second } else { first }),
         _ => Err(format!("{} columns could be the labels; name one with --label-column", columns.len())),
     }
 }

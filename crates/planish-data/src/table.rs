@@ -75,7 +75,7 @@ impl Table {
         Ok(reader.into_byte_records().map(row).filter(|row| !row.as_ref().is_ok_and(Vec::is_empty)))
     }
 
-    /// The first row that is at least half numbers, unless it is short as a title is, or only numbers the columns.
+    /// The first row with at least half as many numbers as any, unless it is short as a title is, or only numbers the columns.
     pub fn first_data_row(&self) -> Option<usize> {
         let filled = |row: &Row| row.iter().filter(|cell| !cell.is_empty()).count();
         let widest = self.first_rows.iter().map(filled).max()?;
@@ -83,7 +83,8 @@ impl Table {
             let cells = row.iter().filter(|cell| !cell.is_empty());
             filled(row) > 2 && cells.enumerate().all(|(at, cell)| *cell == at.to_string())
         };
-        let is_data = |row: &Row| 2 * self.numbers_in(row) >= filled(row) && 2 * filled(row) > widest;
+        let most = self.first_rows.iter().map(|row| self.numbers_in(row)).max()?.max(1);
+        let is_data = |row: &Row| 2 * self.numbers_in(row) >= most && 2 * filled(row) > widest;
         let first = self.first_rows.iter().position(is_data)?;
         // Such are pandas' headings for an array. Above whole numbers, they may as well be data.
         let has_fractions = self.first_rows[first..].iter().flatten().any(|cell| cell.contains(['.', ',']));

@@ -11,7 +11,13 @@ const TRIAL_SIZES: [usize; 4] = [1, 32, 64, 256];
 pub(crate) fn read(file: Vec<u8>, options: &LoadOptions) -> Result<(Module, Extras), planish_tflite::Error> {
     let file = bytes::Bytes::from(file);
     let fixed = ReadOptions { shapes: options.shapes.clone(), keep_open: false, signature: options.signature.clone() };
-    let stored = planish_tflite::read_with(file.clone(), &fixed)?;
+    let stored = match planish_tflite::read_with(file.clone(), &fixed) {
+        // The size that is stored for an open dimension is often 1, which the model's windows may not fit.
+        Err(error) if options.shapes.is_empty() => {
+            return planish_tflite::read_with(file, &ReadOptions { keep_open: true, ..fixed }).map_err(|_| error);
+        }
+        stored => stored?,
+    };
     if !options.keep_open || !options.shapes.is_empty() {
         return Ok(stored);
     }

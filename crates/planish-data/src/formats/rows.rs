@@ -32,16 +32,16 @@ fn features(&Context { path, feed, .. }: &Context) -> Result<Features, String> {
     // The column may be one of the labels' own file.
     let label = label.unwrap_or_default().map(|(column, _)| column);
     let mut columns: Vec<usize> = (0..width).filter(|&column| is_filled(column) && !is_index(column)).collect();
-    if shape.element_count() != Some(columns.len()) {
+    if !feed.columns.is_empty() {
+        columns = feed.columns.iter().map(|name| Ok(table.column(name)?.0)).collect::<Result<_, String>>()?;
+    } else if bind::with_unit_batch(shape).is_none() || place(shape, columns.len()).is_none() {
         columns.retain(|&column| Some(column) != label);
     }
     let placing = place(shape, columns.len()).ok_or_else(|| {
         let found = columns.len();
         feed.about(
             0,
-            format_args!(
-                "its shape is {shape}, but rows have {found} values; name one that is no feature with --label-column"
-            ),
+            format_args!("its shape is {shape}, but rows have {found} values; see --columns and --label-column"),
         )
     })?;
     Ok(Features { table, above, columns, width, placing })
@@ -53,9 +53,12 @@ fn place(shape: &Shape, values: usize) -> Option<Placing> {
 }
 
 fn survey(context: &Context) -> Result<Survey, String> {
-    let Features { table, above, placing, .. } = features(context)?;
+    let Features { table, above, columns, placing, .. } = features(context)?;
     let count = table.rows()?.skip(above).try_fold(0, |count, row| row.map(|_| count + 1))?;
-    let remark = (above > 0).then(|| format!("{}: took {above} rows for headings", context.path.display()));
+    let remark = above.checked_sub(1).filter(|_| context.feed.columns.is_empty()).map(|last| {
+        let headings: Vec<_> = columns.iter().take(8).map(|&column| cell(&table.first_rows[last], column)).collect();
+        format!("the features start with the columns {headings:?}; if the model wants others, give --columns")
+    });
     Ok(Survey { count, sizes: vec![placing.sizes], remark })
 }
 

@@ -86,5 +86,7 @@ fn ambiguous_labels_are_refused_with_the_cause() {
     refused("2,1\n0,1\n0,2\n", "--label-column");
     refused("a.png,1\nb.png,2\n", "no row names");
     refused("a.png,1\nb.png,2\nc.png,0\nb.png,1\n", "two labels");
+    refused("2\n0\n1\nTotal\n", r#"if "Total" is no label"#);
+    refused("a.png\nb.png\nc.png\n", "no labels");
     refused("", "no labels");
 }

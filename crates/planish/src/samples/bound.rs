@@ -45,7 +45,8 @@ pub(super) fn feed(
 impl<'a> Bound<'a> {
     pub(super) fn new(samples: &'a Samples, model: &Model, must_be_finite: bool) -> Result<Self> {
         let (options, inputs) = (&samples.options, samples.tiled_from.clone().unwrap_or_else(|| model.inputs()));
-        let feed = feed(&inputs, &options.preprocessing, options.label_column.clone())?;
+        let feed =
+            feed(&inputs, &options.preprocessing, options.label_column.clone())?.with_columns(options.columns.clone());
         let origin = match &samples.source {
             Source::Files(path) => {
                 Origin::Files(planish_data::Samples::open(path, samples.label_file(), feed.clone()).map_err(bad)?)

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use planish_ir::{DType, Graph, Op, Rewriter, Tensor, UnaryOp, Value};
+use planish_ir::{DType, Graph, Node, Op, QuantRule, Rewriter, Tensor, UnaryOp, Value};
 
 use super::Bound;
 use crate::{Model, Port, Result, Runner};
@@ -18,6 +18,8 @@ const NEARLY_CONSTANT: f64 = 1e-3;
 const IMPOSSIBLE: f64 = 1e-20;
 /// Trained classifiers give scores of some tens.
 const HUGE_SCORE: f64 = 200.0;
+/// Training keeps what reaches an activation function near 1, and a wrong scale is mostly off by 128 or 255.
+const USUAL_SIZES: std::ops::RangeInclusive<f64> = 0.03..=15.0;
 
 const HOW_TO_SCALE: &str = "check that the samples are scaled as in training (--preprocess, --mean, --std)";
 
@@ -25,10 +27,12 @@ const HOW_TO_SCALE: &str = "check that the samples are scaled as in training (--
 pub(super) fn check(samples: &Bound, model: &Model) -> Result<Vec<String>> {
     let (inputs, seen) = (model.inputs(), samples.count().min(LOOKED_AT));
     let (mut hashes, mut spans) = (HashSet::new(), vec![Span::default(); inputs.len()]);
+    let activation = first_activation(model.graph());
+    let watched = with_outputs(model, activation.map(|node| node.inputs[0]).as_slice())?;
     // A model that cannot run is somebody else's to report.
     let mut runner =
-        (seen >= LEAST_RUN && model.graph().state().is_empty()).then(|| model.quick_runner().ok()).flatten();
-    let mut outputs = vec![Spread::default(); model.outputs().len()];
+        (seen >= LEAST_RUN && model.graph().state().is_empty()).then(|| watched.quick_runner().ok()).flatten();
+    let mut outputs = vec![Spread::default(); watched.outputs().len()];
     let (mut position, mut taken) = (0, 0);
     samples.walk_some(seen, model, "checking samples", |sample| -> Result<()> {
         let is_new = hashes.insert(BuildHasherDefault::<DefaultHasher>::new().hash_one(sample));
@@ -36,7 +40,7 @@ pub(super) fn check(samples: &Bound, model: &Model) -> Result<Vec<String>> {
             taken += 1;
             spans.iter_mut().zip(sample).for_each(|(span, tensor)| span.add(tensor));
             let results = runner.as_mut().and_then(|runner| runner.run_stored(sample).ok()).unwrap_or_default();
-            for ((spread, tensor), port) in outputs.iter_mut().zip(&results).zip(model.outputs()) {
+            for ((spread, tensor), port) in outputs.iter_mut().zip(&results).zip(watched.outputs()) {
                 spread.add(&planish_data::dequantize(tensor, &port.ty).to_f64());
             }
         }
@@ -51,11 +55,20 @@ pub(super) fn check(samples: &Bound, model: &Model) -> Result<Vec<String>> {
     }
     doubts.extend(spans.iter().zip(&inputs).filter_map(|(span, port)| span.doubt(port)));
     let has_pixels = spans.iter().zip(&inputs).any(|(span, port)| port.ty.dtype.is_float() && span.is_like_pixels());
+    let hint = if has_pixels { "the samples look like pixels from 0 to 255: " } else { "" };
+    if let Some(node) = activation {
+        let deviation = outputs.remove(0).deviation();
+        let is_small = spans.iter().all(|span| span.range.is_some_and(|(low, high)| low >= -3.0 && high <= 3.0));
+        let is_odd = |&size: &f64| has_pixels && size > *USUAL_SIZES.end() || is_small && size < *USUAL_SIZES.start();
+        doubts.extend(deviation.filter(is_odd).map(|size| {
+            let name = &node.name;
+            format!("what reaches node `{name}` varies by {size:.3}, where about 1 is usual; {hint}{HOW_TO_SCALE}")
+        }));
+    }
     for ((spread, port), value) in outputs.iter().zip(model.outputs()).zip(model.graph().outputs()) {
         let is_real = port.ty.dtype.is_float() || port.ty.is_quantized();
         let is_probability = port.ty.dtype == DType::F32 && is_probability(model.graph(), value.value);
         let symptom = spread.symptom(is_probability, has_pixels).filter(|_| is_real && spread.count >= LEAST_RUN);
-        let hint = if has_pixels { "the samples look like pixels from 0 to 255: " } else { "" };
         doubts.extend(symptom.map(|symptom| format!("output {:?} {symptom}; {hint}{HOW_TO_SCALE}", port.name())));
     }
     Ok(doubts)
@@ -81,7 +94,7 @@ impl Span {
     }
 
     fn is_like_pixels(&self) -> bool {
-        self.range.is_some_and(|(low, high)| low >= 0.0 && (128.0..=255.0).contains(&high))
+        self.range.is_some_and(|(low, high)| low > -1.0 && (128.0..256.0).contains(&high))
     }
 
     fn doubt(&self, port: &Port) -> Option<String> {
@@ -126,6 +139,11 @@ impl Spread {
         self.huge += usize::from(values.iter().any(|value| value.abs() > HUGE_SCORE));
     }
 
+    /// Of an element, among the samples.
+    fn deviation(&self) -> Option<f64> {
+        (self.count >= LEAST_RUN).then(|| (self.distance / (2 * (self.count - 1) * self.first.len()) as f64).sqrt())
+    }
+
     fn symptom(&self, is_probability: bool, has_pixels: bool) -> Option<&'static str> {
         let is_usual = |count: usize| 4 * count >= 3 * self.count;
         if is_probability && is_usual(self.certain) {
@@ -136,6 +154,30 @@ impl Spread {
             (has_pixels && is_usual(self.huge)).then_some("is huge for a score")
         }
     }
+}
+
+/// The first activation function after a layer with weights, in a float model.
+fn first_activation(graph: &Graph) -> Option<&Node> {
+    let mut nodes = graph.nodes().iter().skip_while(|node| node.op.info().quant != QuantRule::Weighted);
+    let activation = nodes.find(|node| {
+        use UnaryOp::{Gelu, GeluTanh, HardSwish, Logistic, Silu, Tanh};
+        matches!(node.op, Op::Clamp { .. } | Op::Unary(Gelu | GeluTanh | HardSwish | Logistic | Silu | Tanh))
+    });
+    activation.filter(|node| graph.ty(node.inputs[0]).dtype == DType::F32)
+}
+
+/// The model with these values as its first outputs.
+fn with_outputs(model: &Model, values: &[Value]) -> Result<Model> {
+    let rewrite = || {
+        let mut rewriter = Rewriter::new(model.graph())?;
+        model.graph().nodes().iter().try_for_each(|node| rewriter.copy(node))?;
+        for (position, &value) in values.iter().enumerate() {
+            let value = rewriter.get(value);
+            rewriter.output(&format!("planish.watched.{position}"), value);
+        }
+        rewriter.finish()
+    };
+    Ok(model.with_module(rewrite().map_err(|error| model.bug(error))?))
 }
 
 fn is_probability(graph: &Graph, value: Value) -> bool {
@@ -159,16 +201,7 @@ impl Watch {
     pub fn new(model: &Model) -> Result<Self> {
         let graph = model.graph();
         let nodes: Vec<_> = graph.nodes().iter().filter(|node| graph.ty(node.result()).dtype == DType::F32).collect();
-        let watched = || {
-            let mut rewriter = Rewriter::new(graph)?;
-            graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
-            for (position, node) in nodes.iter().enumerate() {
-                let value = rewriter.get(node.result());
-                rewriter.output(&format!("planish.watched.{position}"), value);
-            }
-            rewriter.finish()
-        };
-        let watched = model.with_module(watched().map_err(|error| model.bug(error))?);
+        let watched = with_outputs(model, &nodes.iter().map(|node| node.result()).collect::<Vec<_>>())?;
         let runner = (!nodes.is_empty() && !model.is_opaque()).then(|| watched.quick_runner()).transpose()?;
         let outputs = model.outputs().into_iter().map(|port| port.name().to_owned());
         Ok(Self {

@@ -51,6 +51,8 @@ pub struct SampleOptions {
     pub shard: Option<(usize, usize)>,
     /// Leaves out samples that cannot be read, or that have or cause NaN or infinity, and warns of them.
     pub skip_bad: bool,
+    /// The columns of a table that are features, in the model's order, by their headings or their numbers from 1.
+    pub columns: Vec<String>,
     /// The right class of each sample, for measuring accuracy.
     pub labels: Option<LabelSource>,
     /// The column of labels, by its heading or its number from 1: in their table, or else in that of the samples.

@@ -111,6 +111,7 @@ fn labels_follow_the_samples_that_are_picked() {
     sandbox.write("s.csv", "a,b,c,kind\n1,0,0,0\n0,2,0,0\n0,0,?,0\n0,0,4,2\n0,5,0,1\n6,0,0,2\n");
     let line = "compare open.pir open.pir --inputs s.csv --label-column kind --skip-bad-samples";
     assert_eq!(sandbox.json(line)["accuracy"]["before"], 0.6);
+    assert_eq!(sandbox.json(&format!("{line} --columns c,2,a"))["accuracy"]["before"], 0.4);
     let limited = sandbox.json(&format!("{line} --limit 2"));
     assert_eq!((&limited["samples"], &limited["accuracy"]["after"]), (&2.into(), &1.0.into()));
 }
@@ -126,6 +127,7 @@ fn untypical_samples_draw_warnings_and_typical_ones_none() {
     let times = |factor: f32| digits(&sandbox).iter().map(|value| value * factor).collect();
     let pixels = quantize(times(255.0));
     assert!(["spans 0.0 to 255.0", "is saturated", "--mean"].iter().all(|words| pixels.contains(words)), "{pixels}");
+    assert!(quantize(times(1.0 / 255.0)).contains("where about 1 is usual"));
     assert!(quantize(times(1e-5)).contains("nearly the same for all samples"));
     assert!(quantize(digits(&sandbox)[..64].repeat(20)).contains("19 of 20 samples are duplicates"));
     assert!(!quantize(times(1.0)).contains("warning"));
@@ -169,6 +171,9 @@ fn samples_may_differ_in_shape() {
         assert!((30.0..60.0).contains(&comparison["outputs"][0]["sqnr_db"].as_f64().unwrap()), "{comparison}");
         assert!(outputs(file).iter().zip(&expected).all(|(got, want)| largest_difference(&want.1, &got.1) < 0.05));
     }
+    sandbox.write("valid.pir", COLOURS.replace(" {padding=same}", ""));
+    sandbox.ok("quantize valid.pir --calibration photos --std 255 -o valid.tflite");
+    assert_eq!(outputs("valid.tflite")[1].1.dims(), [1, 48, 2]);
     sandbox.refuses(1, "build colours.pir --calibration photos --std 255", &["--shape"]);
 }
 

@@ -14,6 +14,9 @@ pub struct Sampling {
     /// Leave out samples that are damaged, or have or cause NaN or infinity, and count them
     #[arg(long)]
     skip_bad_samples: bool,
+    /// The features in a CSV file, in the model's order, by heading or number [default: all]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    columns: Vec<String>,
     /// The right classes: .npy, text, CSV, or the folder whose subfolders are the classes
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
@@ -89,6 +92,7 @@ impl Sampling {
     pub fn options(&self) -> SampleOptions {
         let (mut options, steps) = (SampleOptions::default(), self.preprocessing());
         (options.limit, options.skip_bad) = (self.limit.map(|limit| limit as usize), self.skip_bad_samples);
+        options.columns = self.columns.clone();
         options.labels = self.labels.clone().map(LabelSource::File);
         (options.label_column, options.label_offset) = (self.label_column.clone(), self.label_offset);
         options.preprocessing = if self.fold_preprocessing { steps.after_folding() } else { steps };
