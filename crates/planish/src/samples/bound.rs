@@ -24,7 +24,7 @@ pub(crate) struct Bound<'a> {
 }
 
 enum Origin<'a> {
-    Files(planish_data::Samples),
+    Files(Box<planish_data::Samples>),
     Memory(&'a [Vec<crate::Tensor>]),
     Spooled(&'a Spool),
 }
@@ -48,9 +48,9 @@ impl<'a> Bound<'a> {
         let feed =
             feed(&inputs, &options.preprocessing, options.label_column.clone())?.with_columns(options.columns.clone());
         let origin = match &samples.source {
-            Source::Files(path) => {
-                Origin::Files(planish_data::Samples::open(path, samples.label_file(), feed.clone()).map_err(bad)?)
-            }
+            Source::Files(path) => Origin::Files(
+                planish_data::Samples::open(path, samples.label_file(), feed.clone()).map_err(bad)?.into(),
+            ),
             Source::Memory(samples) => Origin::Memory(samples),
             Source::Spooled(spool) => Origin::Spooled(spool),
         };
