@@ -54,10 +54,14 @@ impl Model {
         let footprint = Footprint::of(&source);
         self.hold_to(options.max_ram, "RAM", footprint.ram_bytes, &source.ram)?;
         self.hold_to(options.max_flash, "flash", footprint.flash_bytes, &source.flash)?;
+        self.stage_c(&staging, file, name, &source)?;
+        Ok(Saved { files: staging.commit()?, footprint: Some(footprint) })
+    }
+
+    pub(crate) fn stage_c(&self, staging: &Staging, file: &Path, name: &str, source: &Source) -> Result<()> {
         let header = planish_codegen::write_header(name, &source.inputs, &source.outputs, source.workspace_bytes);
         staging.write(format!("{name}.h"), header.map_err(|error| self.bug(error))?)?;
-        staging.write(file, source.text(name))?;
-        Ok(Saved { files: staging.commit()?, footprint: Some(footprint) })
+        staging.write(file, source.text(name)).map(drop)
     }
 
     fn hold_to(&self, budget: Option<u64>, memory: &str, bytes: u64, shares: &[Share]) -> Result<()> {

@@ -119,6 +119,13 @@ impl Model {
         self.module.main()
     }
 
+    /// A model that came from no file.
+    pub(crate) fn of_graph(graph: Graph) -> Self {
+        let (path, file_bytes, sources, stop_after, extras, runtime, found_recipe, is_stand_in) = Default::default();
+        let (module, observer) = (graph.into(), Arc::new(()));
+        Self { module, observer, path, file_bytes, sources, stop_after, extras, runtime, found_recipe, is_stand_in }
+    }
+
     /// Another form of the same model.
     pub(crate) fn with_module(&self, module: impl Into<Module>) -> Self {
         Self { module: module.into(), ..self.clone() }

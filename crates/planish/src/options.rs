@@ -88,6 +88,18 @@ choice! {
 }
 
 choice! {
+    /// Which rewrites [`Model::place`](crate::Model::place) may make.
+    Rewrites {
+        /// Any that lowers the estimate. The default.
+        All = "all",
+        /// Only those that keep every bit of an integer result.
+        Exact = "exact",
+        /// None.
+        None = "none",
+    }
+}
+
+choice! {
     /// What runs a model.
     Engine {
         /// Machine code, as in a compiled library. The default.

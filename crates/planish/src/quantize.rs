@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use planish_ir::{Graph, Node, Tensor};
-use planish_quant::{CallerError, Destination, Executable, Precision};
+use planish_quant::{CallerError, Executable, Precision};
 
 use crate::samples::Bound;
 use crate::search::Job;
@@ -28,21 +28,13 @@ pub struct QuantizeOptions {
     pub stream: bool,
     /// They give the ranges, in place of the calibration samples. Those, if there are any, still fit each layer.
     pub statistics: Option<crate::Statistics>,
+    /// An accelerator. An op that it runs gets a precision in which it does, whatever the recipe says.
+    pub device: Option<crate::Device>,
 }
 
 impl Model {
     /// Optimizes and quantizes. `calibration` should be typical inputs, scaled as in training.
     pub fn quantize(&self, calibration: Option<&Samples>, options: &QuantizeOptions) -> Result<Self> {
-        self.quantize_for(calibration, options, &|_, _, _| true)
-    }
-
-    /// As [`Model::quantize`], but a node gets only a precision that `destination` has for it.
-    pub(crate) fn quantize_for(
-        &self,
-        calibration: Option<&Samples>,
-        options: &QuantizeOptions,
-        destination: Destination,
-    ) -> Result<Self> {
         let recipe = options.recipe.rules(&options.budget)?;
         let has_integers = recipe.precisions().any(Precision::is_integer);
         if has_integers && calibration.is_none() && options.statistics.is_none() {
@@ -62,7 +54,7 @@ impl Model {
                 .because(format_args!("the {} recipe keeps activations in float; leave --io out", options.recipe)));
         }
         if let Some(samples) = calibration.filter(|_| self.has_open_input()) {
-            return self.quantize_open(samples, |sized, tiled| sized.quantize_for(Some(tiled), options, destination));
+            return self.quantize_open(samples, |sized, tiled| sized.quantize(Some(tiled), options));
         }
         if self.runtime == Runtime::Micro
             && recipe.precisions().any(|each| !each.is_integer() && each != Precision::Float)
@@ -87,7 +79,7 @@ impl Model {
                 Precision::Dynamic => self.runtime == Runtime::LiteRt || options.recipe != Recipe::Auto,
                 _ => true,
             };
-            is_written && destination(graph, node, precision)
+            is_written && crate::place::runs_in(options.device.as_ref(), graph, node, precision)
         };
         let samples = calibration.map(|samples| samples.bind(&source)).transpose()?;
         let saved =

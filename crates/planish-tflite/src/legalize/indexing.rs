@@ -1,6 +1,6 @@
 //! Indexes within range, and the indexing ops that TFLite lacks.
 
-use planish_ir::{BinaryOp, Combine, DType, Dim, Extreme, Graph, Op, Shape, Span, Tensor, Value};
+use planish_ir::{BinaryOp, Combine, DType, Dim, Extreme, Graph, Node, Op, Shape, Span, Tensor, Value};
 
 use super::Step;
 use crate::builtin::Runtime;
@@ -25,8 +25,19 @@ fn is_natural(graph: &Graph, value: Value, depth: usize) -> bool {
         | Op::Concat { .. }
         | Op::Slice { .. } => node.inputs.iter().all(holds),
         Op::Cast { dtype: DType::I32 | DType::I64 } => node.inputs.iter().all(holds),
+        Op::Binary(BinaryOp::Sub) => remainder_divisor(graph, node).is_some_and(|divisor| {
+            graph.constant(divisor).is_some_and(|data| data.to_f64().iter().all(|&divisor| divisor > 0.0))
+        }),
         _ => false,
     }
+}
+
+/// The `d` of `x - floor_div(x, d) * d`, which is how models take a column from a flat index.
+fn remainder_divisor(graph: &Graph, difference: &Node) -> Option<Value> {
+    let operands = |value, op| graph.producer(value).filter(|node| node.op == Op::Binary(op)).map(|node| &node.inputs);
+    let product = operands(difference.inputs[1], BinaryOp::Mul)?;
+    let is_quotient = *operands(product[0], BinaryOp::FloorDiv)? == [difference.inputs[0], product[1]];
+    is_quotient.then_some(product[1])
 }
 
 impl Step<'_> {

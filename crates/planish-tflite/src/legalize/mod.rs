@@ -21,7 +21,8 @@ const MAX_ROUNDS: usize = 64;
 /// Folding may make a constant of this many elements from nothing.
 const SMALL: usize = 256;
 
-pub(crate) fn legalize(graph: &Graph, runtime: Runtime) -> Result<Graph> {
+/// The graph as a file for `runtime` would spell it.
+pub fn legalize(graph: &Graph, runtime: Runtime) -> Result<Graph> {
     let mut graph = signed::prefer_signed(graph, runtime)?;
     for _ in 0..MAX_ROUNDS {
         let (mut rewriter, mut changed, mut stuck) = (Rewriter::new(&graph)?, false, None);
@@ -56,6 +57,12 @@ pub(crate) fn legalize(graph: &Graph, runtime: Runtime) -> Result<Graph> {
         }
     }
     Err(fault!("the model's ops do not come down to those of {runtime}"))
+}
+
+/// Adds a node of `graph` to another, between reshapes that merge its axes, if its op has such a form.
+pub fn push_with_fewer_axes(builder: &mut Builder, graph: &Graph, node: &Node, inputs: Vec<Value>) -> Option<Value> {
+    let (x, result, builtin) = (subject(graph, node), graph.ty(node.result()), form::builtin(graph, node));
+    Step { graph, node, x, result, builtin, inputs, builder, runtime: Runtime::LiteRt }.lower_rank().ok()?
 }
 
 /// One node of the old graph, on its way into the new one.

@@ -240,6 +240,6 @@ impl<'g> Writer<'g> {
     }
 }
 
-fn transposes_matrices(node: &Node) -> bool {
+pub(crate) fn transposes_matrices(node: &Node) -> bool {
     matches!(&node.op, Op::Transpose { perm } if perm.len() >= 2 && *perm == last_two_swapped(perm.len()))
 }

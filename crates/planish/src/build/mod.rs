@@ -2,7 +2,7 @@
 
 mod charts;
 mod notebook;
-mod page;
+pub(crate) mod page;
 mod report;
 
 use std::path::Path;

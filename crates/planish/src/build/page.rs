@@ -7,13 +7,15 @@ use crate::compare::{self, GOOD_SQNR_DB, POOR_SQNR_DB};
 use crate::text::{self, Table};
 use crate::{Layer, Profile};
 
+pub(crate) const STYLE: &str = include_str!("report.css");
+
 pub(super) fn html(report: &Report) -> String {
     let notes = |class: &str, notes: &[String]| -> String {
         notes.iter().map(|note| format!("<p class=\"{class}\">{}</p>\n", escape(note))).collect()
     };
     format!(
         include_str!("report.html"),
-        style = include_str!("report.css"),
+        style = STYLE,
         script = include_str!("report.js"),
         name = escape(&report.name),
         verdict = verdict(report),
@@ -112,7 +114,7 @@ fn sortable(id: &str, sides: &str, headings: &[&str], rows: &str) -> String {
     )
 }
 
-pub(super) fn table(table: &Table) -> String {
+pub(crate) fn table(table: &Table) -> String {
     let row = |(index, row): (usize, &Vec<String>)| {
         let tag = if index == 0 { "th" } else { "td" };
         let cell = |(cell, side): (&String, char)| format!("<{tag}{}>{}</{tag}>", class(side), escape(cell));

@@ -14,6 +14,7 @@ mod log;
 mod losses;
 mod names;
 mod outputs;
+mod place;
 mod recurrent;
 mod samples;
 mod sandbox;

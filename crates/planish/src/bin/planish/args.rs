@@ -120,6 +120,14 @@ pub enum Command {
         #[command(flatten)]
         calibrate: super::calibrate::Calibrate,
     },
+    /// Split a model among devices so that it runs fastest, and say why ops stay on the CPU
+    #[command(mut_arg("model", |arg| arg.required(false).required_unless_present_any(["measure_cpu", "show_device"])))]
+    Place {
+        #[command(flatten)]
+        source: Option<Source>,
+        #[command(flatten)]
+        place: super::place::Placing,
+    },
     /// List which ops import, quantize, export and compile
     Ops,
     /// Compile a model into a .so, .o, .a, .s or .c file and a C header
@@ -278,12 +286,15 @@ pub struct Quantization {
     /// Calibrate a model with state on its samples as one sequence
     #[arg(long)]
     stream: bool,
+    /// Give each op a precision that this accelerator runs: ethos-u55, litert-gpu or a .toml file
+    #[arg(long, value_parser = |device: &str| planish::Device::load(device))]
+    device: Option<planish::Device>,
 }
 
 impl Quantization {
     pub fn options(self) -> QuantizeOptions {
         let mut options = QuantizeOptions::default();
-        options.effort = self.effort;
+        (options.effort, options.device) = (self.effort, self.device);
         (options.budget.min_sqnr, options.budget.min_agreement) = (self.min_sqnr, self.min_agreement);
         options.budget.max_drop = self.max_drop;
         (options.recipe, options.io, options.stream) = (self.recipe, self.io, self.stream);

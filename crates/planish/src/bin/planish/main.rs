@@ -4,6 +4,7 @@ mod args;
 mod calibrate;
 mod log;
 mod manual;
+mod place;
 mod sampling;
 #[cfg(unix)]
 mod signals;
@@ -99,6 +100,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
         }
         Command::Calibrate { source, calibrate } => terminal.result(&calibrate.run(load(source)?)?)?,
         Command::Completions { shell } => manual::completions(shell)?,
+        Command::Place { source, place } => place.run(source.map(load).transpose()?, terminal)?,
         Command::Ops => terminal.result(&planish::ops()?)?,
         Command::Compile { source, output, name, max_ram, max_flash, code } => {
             let mut options = CompileOptions::default();
