@@ -83,7 +83,10 @@ impl Sampling {
         let was_open = is_open(&model);
         match job(self.model(model)?) {
             Err(error) if error.kind() == ErrorKind::Samples && !was_open => {
-                job(self.model(load(true).ok().filter(is_open).ok_or(error)?)?)
+                // Nearly every file leaves its batch open, and a second try would only repeat the error.
+                let may_help =
+                    |model: &Model| model.inputs().iter().any(|port| port.shape().iter().skip(1).any(Option::is_none));
+                job(self.model(load(true).ok().filter(may_help).ok_or(error)?)?)
             }
             outcome => outcome,
         }
