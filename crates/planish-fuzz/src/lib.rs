@@ -5,6 +5,8 @@
 mod engines;
 mod models;
 mod pipeline;
+mod quantizer;
+mod samples;
 mod tensorflow;
 
 // The random graphs of the kernels' tests, less the tests themselves.
@@ -37,9 +39,11 @@ pub const PIR: Target = Target { name: "pir", run: models::pir, seeds: models::p
 pub const TENSORFLOW: Target = Target { name: "tensorflow", run: tensorflow::graph, seeds: tensorflow::graph_seeds };
 pub const CHECKPOINT: Target =
     Target { name: "checkpoint", run: tensorflow::checkpoint, seeds: tensorflow::checkpoint_seeds };
+pub const SAMPLES: Target = Target { name: "samples", run: samples::read, seeds: samples::seeds };
+pub const QUANTIZER: Target = Target { name: "quantizer", run: quantizer::read, seeds: quantizer::seeds };
 pub const ENGINES: Target = Target { name: "engines", run: engines::compare, seeds: engines::seeds };
 
-pub const TARGETS: &[Target] = &[TFLITE, ONNX, PIR, TENSORFLOW, CHECKPOINT, ENGINES];
+pub const TARGETS: &[Target] = &[TFLITE, ONNX, PIR, TENSORFLOW, CHECKPOINT, SAMPLES, QUANTIZER, ENGINES];
 
 /// A path below the folder of all crates.
 fn fixture(path: &str) -> PathBuf {

@@ -68,3 +68,13 @@ fn checkpoint() {
 fn engines() {
     survives(planish_fuzz::ENGINES, 64);
 }
+
+#[test]
+fn samples() {
+    survives(planish_fuzz::SAMPLES, 600);
+}
+
+#[test]
+fn quantizer() {
+    survives(planish_fuzz::QUANTIZER, 600);
+}

@@ -57,7 +57,7 @@ pub enum Coordinates {
 }
 
 /// Bounds the tables of taps.
-const MAX_SIZE: usize = 1 << 24;
+const MAX_SIZE: usize = 1 << 21;
 
 impl Resize {
     /// Resizes the spatial axes of `[N, spatial.., C]` as TFLite does.
@@ -84,7 +84,10 @@ impl Resize {
             (None, Dim::Symbol(name)) => Dim::symbol(&format!("({name}*{scale})")),
         };
         let is_sane = |dim: &Dim| dim.fixed().is_none_or(|size| (1..=MAX_SIZE).contains(&size));
-        ensure!(is_sane(input) && is_sane(&output), "cannot resize an axis of {input} to {output}");
+        ensure!(
+            is_sane(input) && is_sane(&output),
+            "cannot resize an axis of {input} to {output}; sizes go from 1 to {MAX_SIZE}"
+        );
         Ok(output)
     }
 

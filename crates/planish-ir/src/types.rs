@@ -208,6 +208,8 @@ pub struct Type {
 /// No tensor is larger, which leaves later stages room to add and multiply sizes without overflow.
 const MAX_BYTES: u64 = 1 << 40;
 const MAX_RANK: usize = 32;
+/// A symbol spells how its size comes about, which a chain of concats would double at each step.
+const MAX_SYMBOL_BYTES: usize = 1 << 14;
 
 impl Type {
     pub fn new(elem: impl Into<Elem>, shape: impl Into<Shape>) -> Self {
@@ -240,6 +242,8 @@ impl Type {
     /// Checks that the size is sane and that the quantization fits the storage and the shape.
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(self.rank() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", self.rank());
+        let is_short = |dim: &Dim| !matches!(dim, Dim::Symbol(name) if name.len() > MAX_SYMBOL_BYTES);
+        ensure!(self.shape.iter().all(is_short), "an open size is too involved to follow; fix the inputs with --shape");
         let mut sizes = self.shape.iter().filter_map(Dim::fixed);
         sizes
             .try_fold(self.dtype.size() as u64, |bytes, size| bytes.checked_mul(size.max(1) as u64))

@@ -107,10 +107,13 @@ fn bytes(graph: &Graph, value: Value) -> usize {
     dims(graph, value).iter().product::<usize>() * graph.ty(value).dtype.size()
 }
 
-/// A single image has rows; any other tensor is one row.
+/// The schedule is worked out row by row, many times over.
+const MAX_ROWS: usize = 1 << 12;
+
+/// A single image has rows, unless they are too many. Any other tensor is one row.
 fn row_count(graph: &Graph, value: Value) -> usize {
     match dims(graph, value)[..] {
-        [1, height, _, _] => height.max(1),
+        [1, height @ 1..=MAX_ROWS, _, _] => height,
         _ => 1,
     }
 }

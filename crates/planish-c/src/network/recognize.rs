@@ -246,7 +246,9 @@ impl<'g> Recognizer<'g> {
             _ => return None,
         };
         let reach = |axis: &WindowAxis| axis.kernel * axis.dilation * dims[dims.len() - 1];
-        (dims[0] == 1 && self.is_activation(x) && axes.iter().all(|axis| reach(axis) <= MAX_BYTES)).then_some(axes)
+        let is_low = axes[0].input.max(axes[0].output) <= super::MAX_ROWS;
+        (dims[0] == 1 && is_low && self.is_activation(x) && axes.iter().all(|axis| reach(axis) <= MAX_BYTES))
+            .then_some(axes)
     }
 
     /// Completes a routine whose struct starts with a `struct window`.

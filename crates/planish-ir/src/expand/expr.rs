@@ -176,7 +176,12 @@ impl<'s> Expr<'s> {
 
     /// The i32 vector `0, 1, .., count - 1`.
     pub fn counting(self, count: usize) -> Self {
-        self.constant(Tensor::vector((0..count as i32).collect()))
+        const MOST_STORED: usize = 1 << 20;
+        if count <= MOST_STORED {
+            return self.constant(Tensor::vector((0..count as i32).collect()));
+        }
+        let totals = Op::Cumulative { op: crate::ReduceOp::Sum, axis: 0, exclusive: true, reverse: false };
+        self.constant(Tensor::scalar(1)).broadcast([count]).apply(totals, &[])
     }
 }
 

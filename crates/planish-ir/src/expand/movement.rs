@@ -7,7 +7,7 @@ use crate::infer::attributes;
 use crate::{DType, Dim, Op, Result, Tensor, Ties};
 
 /// Bounds the tables of indexes that an expansion makes.
-const MAX_TABLE: usize = 1 << 26;
+const MAX_TABLE: usize = 1 << 24;
 
 /// Repeats each axis: as a whole, or else each of its elements.
 fn repeat<'s>(x: Expr<'s>, counts: &[usize], as_a_whole: bool) -> Expr<'s> {

@@ -13,6 +13,8 @@ use crate::*;
 
 /// A band reads all of its layer's weights, which fewer pixels than this do not repay.
 const LEAST_PIXELS: usize = 28;
+/// Each band is a call of its own in the code.
+const MOST_ROWS: usize = 1 << 14;
 
 fn is_window(step: &Step) -> bool {
     matches!(step.spec.anchor, Anchor::Window { .. })
@@ -26,7 +28,7 @@ fn row_bytes(step: &Step) -> usize {
 pub fn extends(plan: &Plan, uses: &[usize], chain: &[Step], step: &Step) -> bool {
     let last = &chain[chain.len() - 1];
     let (dims, written) = (&last.spec.dims, last.args[OUTPUT]);
-    let is_image = |step: &Step| matches!(step.spec.dims[..], [1, _, _, _]) && step.is_divisible(ROWS);
+    let is_image = |step: &Step| matches!(step.spec.dims[..], [1, ..=MOST_ROWS, _, _]) && step.is_divisible(ROWS);
     if !(is_image(last) && is_image(step) && (is_window(last) || is_window(step))) {
         return false;
     }
