@@ -68,7 +68,7 @@ def subjects_of(source: Path, shapes: list[str], folder: Path) -> list[Subject]:
     files = [copy / "saved_model.pb"] * 3 + sorted(copy.glob("variables/*")) if copy.is_dir() else [copy] * 3
     parts = [(copy, file) for file in files]
     for other in [folder / "other.onnx", folder / "other.pir"]:
-        if subprocess.run([PLANISH, "convert", copy, "-o", other, *flags], capture_output=True).returncode == 0:
+        if measure(["convert", copy, "-o", other, *flags])[0] == 0:
             parts.append((other, other))
     return [Subject(model, file, flags, samples, structure_of(file.read_bytes())) for model, file in parts]
 
@@ -83,17 +83,18 @@ def damage(data: bytes, structure: list[int], rng: random.Random) -> bytes:
     return bytes(copy)
 
 
-def confine() -> None:
+def confine(process: int) -> None:
     """Ends a command soon after it has failed, and spares the machine."""
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS + 1, MOST_SECONDS + 1))
-    resource.setrlimit(resource.RLIMIT_DATA, (2 * MOST_BYTES, 2 * MOST_BYTES))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.prlimit(process, resource.RLIMIT_CPU, (MOST_SECONDS + 1, MOST_SECONDS + 1))
+    resource.prlimit(process, resource.RLIMIT_DATA, (2 * MOST_BYTES, 2 * MOST_BYTES))
+    resource.prlimit(process, resource.RLIMIT_CORE, (0, 0))
 
 
 def measure(arguments: list[str | Path]) -> tuple[int, float, int, str]:
     """The status, which is negative for a signal, CPU seconds, peak bytes and standard error."""
     command = [PLANISH, *arguments]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=confine)
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    confine(child.pid)
     assert child.stderr
     log = child.stderr.read().decode(errors="replace")
     _, status, usage = os.wait4(child.pid, 0)
@@ -140,7 +141,9 @@ def main() -> int:
                 if status not in (0, 1) or seconds > MOST_SECONDS or peak > MOST_BYTES or is_bug:
                     failures += 1
                     shutil.copytree(subject.samples.parent, arguments.keep / str(number), dirs_exist_ok=True)
-                    print(f"copy {number}: {' '.join(map(str, command))} {subject.model.name} {' '.join(subject.flags)}")
+                    print(
+                        f"copy {number}: {' '.join(map(str, command))} {subject.model.name} {' '.join(subject.flags)}"
+                    )
                     print(f"  status {status}, {seconds:.1f} s, {peak // 10**6} MB: {log[:400]}", flush=True)
             subject.file.write_bytes(whole)
     print("\n".join(f"{outcome}: {count}" for outcome, count in sorted(tally.items())))

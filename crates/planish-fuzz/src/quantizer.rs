@@ -7,8 +7,8 @@ use planish_quant::{Calibrator, CallerError, Engine, Executable, Options, Recipe
 use crate::case::Case;
 
 const HEADING: &[u8] = b"planish statistics 1\n";
-const MODEL: &str = "pir 1 func @main(%x: f32[1,3,2]) {
-  %w = const f32[2,2,2] [1,-2,0.5,3,0.1,0.2,-0.3,0.4]
+const MODEL: &str = "pir 1 func @main(%x: f32[1,1,3,2]) {
+  %w = const f32[2,1,2,2] [1,-2,0.5,3,0.1,0.2,-0.3,0.4]
   %conv = conv %x, %w {padding=same}
   %relu = clamp %conv {min=0.0}
   %v = const f32[1,2] [0.5,-1]
@@ -58,7 +58,7 @@ fn model() -> Graph {
 }
 
 fn samples() -> Vec<Vec<Tensor>> {
-    (0..4).map(|seed| vec![Case::new(seed).tensor(DType::F32, &[1, 3, 2])]).collect()
+    (0..4).map(|seed| vec![Case::new(seed).tensor(DType::F32, &[1, 1, 3, 2])]).collect()
 }
 
 fn quantizes(samples: &mut dyn Samples, recipe: Recipe) -> bool {
