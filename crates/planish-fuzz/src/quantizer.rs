@@ -82,7 +82,7 @@ pub fn read(data: &[u8]) -> bool {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let calibrator = Calibrator::new(&model(), &Interpreter).unwrap();
+    let calibrator = Calibrator::new(&model(), &Interpreter, false).unwrap();
     let statistics = [None, Some((1, 2))].map(|shard| {
         let file = calibrator.measure(&mut samples(), shard, &mut |_| {}).unwrap().encode();
         [&[0], &file[HEADING.len()..file.len() - 4]].concat()
