@@ -26,6 +26,7 @@ const QUANTITIES: &[(&str, Measure)] = &[
     ("batch", Sizes(|op| op.x().first().copied().filter(|_| op.x().len() >= 4).into_iter().collect())),
     ("channels", Sizes(|op| op.x().last().copied().into_iter().collect())),
     ("pixels", Sizes(|op| vec![op.x().iter().rev().skip(1).product()])),
+    ("thinnest", Sizes(|op| vec![op.x().into_iter().rev().chain([1; 3]).take(3).min().unwrap_or(1)])),
     ("kernel", Sizes(|op| op.kernel())),
     ("kernel_height", Sizes(|op| op.kernel().into_iter().take(1).collect())),
     ("kernel_area", Sizes(|op| vec![op.kernel().iter().product()])),

@@ -130,3 +130,23 @@ fn roots_and_quotients_stay_within_a_step_for_every_input() {
         assert!(largest_difference(expected, found) <= 1.0, "{op} {result}");
     }
 }
+
+#[test]
+fn a_remainder_that_indexes_gets_no_ops_to_bring_it_into_range() {
+    let ops = |divisor: i32| {
+        let graph = graph(&format!(
+            "func @main(%x: f32[1,64], %rows: f32[8,2]) {{
+              %width = const i32[] [{divisor}]
+              %flat = arg_max %x {{axis=1}}
+              %row = floor_div %flat, %width
+              %start = mul %row, %width
+              %column = sub %flat, %start
+              %y = gather %rows, %column {{axis=0}}
+              return %y
+            }}"
+        ));
+        assigned(&place(&graph, &[])).into_iter().map(|op| op.0).collect::<Vec<_>>()
+    };
+    assert_eq!(ops(8), ["ARG_MAX", "FLOOR_DIV", "MUL", "SUB", "GATHER"]);
+    assert!(ops(-8).contains(&"LESS"));
+}
