@@ -62,6 +62,12 @@ impl Model {
             self.observer.warning("TFLite Micro has no float kernels for narrow weights, so a .tflite file holds them as f32; use int8 or int16x8");
         }
         let source = if has_integers || has_budget { self.fixed()? } else { self.clone() }.optimize()?;
+        let needs_integers =
+            |node| !crate::place::runs_in(options.device.as_ref(), source.graph(), node, Precision::Float);
+        if !has_integers && source.graph().nodes().iter().any(needs_integers) {
+            let reason = format!("the {} recipe computes in floats, which --device lacks; use int8", options.recipe);
+            return Err(ErrorKind::Usage.because(reason));
+        }
         let io = match options.io {
             Io::Float => planish_quant::Io::Float,
             Io::Quantized => planish_quant::Io::Quantized,

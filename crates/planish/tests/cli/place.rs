@@ -115,6 +115,7 @@ fn a_model_that_is_quantized_for_a_device_runs_on_it() {
         assert_eq!(report["cpu"], "cortex-m4");
         report["ops"].as_array().unwrap().iter().filter(|op| op["runs_on"].as_array().unwrap().len() == 1).count()
     };
+    sandbox.refuses(2, "quantize digits.tflite --recipe float16 --device ethos-u55 -o q.tflite", &["floats", "int8"]);
     assert!(left("--recipe float.toml") > 0);
     assert_eq!(left("--recipe float.toml --device ethos-u55"), 0);
     assert_eq!(sandbox.run("out/q.placed.tflite --inputs few.npz"), sandbox.run("q.tflite --inputs few.npz"));
