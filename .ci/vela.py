@@ -26,7 +26,7 @@ Op = tuple[str, str]
 
 
 def run(*command: str | Path) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, check=False, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{command} failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
     return result.stdout

@@ -34,10 +34,14 @@ impl Problem {
     /// Exact for two devices. With more, it starts from the best use of each accelerator alone, and then shares out
     /// the ops of each pair of devices anew until that gains nothing.
     pub fn solve(&self) -> Vec<usize> {
-        let first_able = |costs: &Vec<Option<Cost>>| costs.iter().position(Option::is_some).unwrap_or(CPU);
-        let start: Vec<usize> = self.ops.iter().map(first_able).collect();
-        let alone = (CPU + 1..self.devices).map(|device| self.share(&start, CPU, device));
-        alone.map(|assignment| self.refine(assignment)).min_by_key(|assignment| self.cost(assignment)).unwrap_or(start)
+        let beside_cpu = |device: usize| {
+            let first_able = |costs: &Vec<Option<Cost>>| {
+                [CPU, device].into_iter().chain(0..self.devices).find(|&able| costs[able].is_some()).unwrap_or(CPU)
+            };
+            self.refine(self.share(&Vec::from_iter(self.ops.iter().map(first_able)), CPU, device))
+        };
+        let best = (CPU + 1..self.devices).map(beside_cpu).min_by_key(|assignment| self.cost(assignment));
+        best.unwrap_or_else(|| vec![CPU; self.ops.len()])
     }
 
     fn refine(&self, mut assignment: Vec<usize>) -> Vec<usize> {

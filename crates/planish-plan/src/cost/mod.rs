@@ -82,7 +82,8 @@ mod tests {
         for cpu in [Cpu::Avx2Vnni, Cpu::Avx512Vnni, Cpu::NeonDot] {
             assert!((3.5..4.1).contains(&gain(cpu, Precision::Int8)), "{cpu}");
         }
-        assert!((1.4..2.0).contains(&gain(Cpu::Avx512Vnni, Precision::Int16x8)));
+        // Twice the multiplies, and narrower weights to read.
+        assert!((1.9..2.1).contains(&gain(Cpu::Avx512Vnni, Precision::Int16x8)));
     }
 
     #[test]
