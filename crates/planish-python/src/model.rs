@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use planish::bindings::Origin;
 use planish::{CompareOptions, Comparison, bindings};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -33,18 +35,28 @@ pub fn render(
 }
 
 #[pyclass(frozen)]
-pub struct Model(planish::Model);
+pub struct Model(planish::Model, Option<Origin>);
+
+impl Model {
+    fn read(py: Python, origin: Origin) -> Result<Self> {
+        let model = detached(py, || (origin.read)(&origin.options))?;
+        let takes_other_shapes = origin.options.keep_open && !origin.options.shapes.is_empty();
+        Ok(Self(model, takes_other_shapes.then_some(origin)))
+    }
+}
 
 #[pymethods]
 impl Model {
     #[staticmethod]
     fn load(py: Python, path: PathBuf, options: options::Load) -> Result<Self> {
-        detached(py, || planish::Model::load_with(path, &options.options())).map(Self)
+        let read = Arc::new(move |options: &_| planish::Model::load_with(&path, options));
+        Self::read(py, Origin { read, options: options.options() })
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python, bytes: &[u8], options: options::Load) -> Result<Self> {
-        detached(py, || bindings::load_bytes(bytes, &options.options())).map(Self)
+    fn from_bytes(py: Python, bytes: PyBackedBytes, options: options::Load) -> Result<Self> {
+        let read = Arc::new(move |options: &_| bindings::load_bytes(&bytes, options));
+        Self::read(py, Origin { read, options: options.options() })
     }
 
     /// The arguments of `unpack`, for another process.
@@ -54,7 +66,7 @@ impl Model {
 
     #[staticmethod]
     fn unpack(path: PathBuf, text: &str, constants: Vec<u8>) -> Result<Self> {
-        Ok(Self(bindings::unpack(path, text, constants)?))
+        Ok(Self(bindings::unpack(path, text, constants)?, None))
     }
 
     fn ports(&self) -> PyResult<String> {
@@ -69,7 +81,7 @@ impl Model {
         options: options::Quantize,
     ) -> Result<Self> {
         let (model, options) = (self.0.clone().for_runtime(options::parse("runtime", runtime)?), options.options()?);
-        detached(py, || model.quantize(samples.map(|samples| &samples.0), &options)).map(Self)
+        detached(py, || model.quantize(samples.map(|samples| &samples.0), &options)).map(|model| Self(model, None))
     }
 
     fn compare(
@@ -95,7 +107,7 @@ impl Model {
 
     fn compile(&self, py: Python, raw: bool, stream: bool, code: options::Code) -> Result<Compiled> {
         let code = code.options()?;
-        let shapes = detached(py, || bindings::Shapes::new(&self.0, code, stream))?;
+        let shapes = detached(py, || bindings::Shapes::new(&self.0, self.1.clone(), code, stream))?;
         Ok(Compiled::new(shapes, self.0.inputs(), raw))
     }
 

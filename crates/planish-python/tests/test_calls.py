@@ -110,3 +110,17 @@ def test_each_shape_is_compiled_once_and_shares_the_weights(from_text: Callable)
     assert (len(shared_weights()), len(set(shared_weights()))) == (3, 1)
     del run
     assert not shared_weights()
+
+
+def test_a_model_that_is_kept_open_is_read_again_for_other_shapes(from_text: Callable, tmp_path: Path) -> None:
+    planish.save(from_text("(%x: f32[1,3,n]) { %y = add %x, %x return %y }"), tmp_path / "open.onnx")
+    x = np.arange(15, dtype=np.float32).reshape(1, 3, 5)
+    for source in [tmp_path / "open.onnx", (tmp_path / "open.onnx").read_bytes()]:
+        run = planish.compile(planish.load(source, shape={"x": [1, 3, 2]}, keep_open=True))
+        assert np.array_equal(run(x), 2 * x) and np.array_equal(run(x[..., :2]), 2 * x[..., :2])
+    with pytest.raises(planish.Error, match="x"):
+        run(x[:, :2])
+    turned = planish.load(source, shape={"x": [1, 3, 2]}, keep_open=True, channels_last=["x"])
+    assert np.array_equal(planish.compile(turned)(x.transpose(0, 2, 1)), 2 * x)
+    with pytest.raises(planish.SamplesError, match="expected shape"):
+        planish.compile(planish.load(source, shape={"x": [1, 3, 2]}))(x)

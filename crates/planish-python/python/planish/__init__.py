@@ -62,6 +62,9 @@ def load(
 
     `shape` fixes the open dimensions of inputs, `constant` makes constants of inputs, and `state` maps an input to the
     output that is its next value. A TFLite model has the sizes that it stores, unless `keep_open` is set.
+
+    Some models import only with a `shape`. With `keep_open` too, `compile` of this model takes other shapes all the same,
+    and reads the file again for each.
     """
     options = {
         "shape": list((shape or {}).items()),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use planish_ir::DType;
-pub use shapes::{Code, Shapes};
+pub use shapes::{Code, Origin, Shapes};
 
 pub use crate::build::comparison_html as html;
 pub use crate::calibrate::Gauge;

@@ -5,10 +5,35 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use planish_runtime::Weights;
 
 use crate::native::blame;
-use crate::{CodeOptions, ErrorKind, Model, Port, Result};
+use crate::{CodeOptions, ErrorKind, LoadOptions, Model, Port, Result};
+
+type Read = dyn Fn(&LoadOptions) -> Result<Model> + Send + Sync;
+
+/// Where a model came from. Some import only at fixed sizes, and so are read again for each.
+#[derive(Clone)]
+pub struct Origin {
+    pub read: Arc<Read>,
+    pub options: LoadOptions,
+}
+
+impl Origin {
+    fn at(&self, inputs: &[Port], sizes: &[Vec<usize>]) -> Result<Model> {
+        let mut options = self.options.clone();
+        options.shapes.retain(|(name, _)| inputs.iter().all(|port| port.name() != name));
+        for (port, sizes) in inputs.iter().zip(sizes) {
+            let mut sizes = sizes.clone();
+            if sizes.len() > 1 && options.channels_last.iter().any(|name| name == port.name()) {
+                sizes[1..].rotate_right(1);
+            }
+            options.shapes.push((port.name().to_owned(), sizes));
+        }
+        (self.read)(&options)
+    }
+}
 
 pub struct Shapes {
     model: Model,
+    origin: Option<Origin>,
     options: CodeOptions,
     /// State carries over from each run to the next.
     streams: bool,
@@ -40,10 +65,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Shapes {
     /// Compiles at once if no dimension is open.
-    pub fn new(model: &Model, options: CodeOptions, stream: bool) -> Result<Self> {
+    pub fn new(model: &Model, origin: Option<Origin>, options: CodeOptions, stream: bool) -> Result<Self> {
         let (model, streams) = (model.clone(), stream && !model.graph().state().is_empty());
         let fixed: Option<_> = model.inputs().iter().map(|port| port.ty.shape.fixed()).collect();
-        let shapes = Self { model, options, streams, compiled: Mutex::default(), weights: Mutex::default() };
+        let fixed = fixed.filter(|_| origin.is_none());
+        let shapes = Self { model, origin, options, streams, compiled: Mutex::default(), weights: Mutex::default() };
         fixed.map(|sizes| shapes.compile(sizes)).transpose()?;
         Ok(shapes)
     }
@@ -57,18 +83,24 @@ impl Shapes {
         if let Some(code) = self.find(sizes.iter().map(Vec::as_slice)) {
             return Ok(code);
         }
-        for (port, found) in self.model.inputs().iter().zip(&sizes) {
+        let inputs = self.model.inputs();
+        let is_other = inputs.iter().zip(&sizes).any(|(port, sizes)| port.ty.shape.fixed().as_ref() != Some(sizes));
+        let model = match self.origin.as_ref().filter(|_| is_other) {
+            Some(origin) => origin.at(&inputs, &sizes)?,
+            None => self.model.clone(),
+        };
+        for (port, found) in model.inputs().iter().zip(&sizes) {
             crate::samples::check_shape(port, found)
                 .map_err(|reason| ErrorKind::Samples.because(format_args!("input {:?}: {reason}", port.name())))?;
         }
         if self.streams && !lock(&self.compiled).is_empty() {
             return Err(ErrorKind::Samples.because("the inputs of a stream must keep their first shapes"));
         }
-        let model = self.model.with_sizes(&sizes)?;
+        let model = model.with_sizes(&sizes)?;
         let program = model.program(&self.options)?;
         let options = planish_codegen::Options {
             parallel: program.tasks() > 1,
-            paged: self.model.has_open_input(),
+            paged: self.origin.is_some() || self.model.has_open_input(),
             ..planish_runtime::host_options()
         };
         let first = planish_runtime::Model::map_sharing(&model.assemble(&[program], &options)?, &mut weights);
