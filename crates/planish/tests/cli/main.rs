@@ -12,6 +12,7 @@ mod limits;
 mod linking;
 mod log;
 mod losses;
+mod manual;
 mod names;
 mod outputs;
 mod place;
