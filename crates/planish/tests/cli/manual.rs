@@ -9,8 +9,8 @@ use image::{Rgb, RgbImage};
 
 use crate::sandbox::{Sandbox, needs_native};
 
-/// Flags of other programs that the pages show.
-const FOREIGN_FLAGS: [&str; 0] = [];
+/// Those of Vela and of Cargo that the text names.
+const FOREIGN_FLAGS: [&str; 3] = ["--accelerator-config", "--lib", "--open"];
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
