@@ -80,10 +80,13 @@ fn a_higher_budget_costs_more_and_takes_few_trials() {
     let float = chain();
     let samples = samples(&float, &[(-1.0, 1.0)]);
     let mut bytes = vec![];
-    for least in [1.0, 36.0, 42.0, 50.0] {
+    for least in [1.0, 25.0, 36.0, 42.0] {
         let (_, graph, trials) = search(&float, &samples, least);
         assert!(nearness(&float, &graph, &samples) >= least && trials <= 6, "{least} dB, {trials} trials");
         bytes.push(layers(&graph).iter().map(|dtype| dtype.size()).sum::<usize>());
     }
     assert!(bytes[0] == 12 && bytes.is_sorted_by(|a, b| a < b), "{bytes:?}");
+    // The 8-bit weights of a single layer leave less than this, so the search ends on its widest mix.
+    let (_, widest, trials) = search(&float, &samples, 60.0);
+    assert!(trials == 2 && layers(&widest).iter().filter(|&&dtype| dtype != DType::F32).count() <= 1);
 }
