@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use planish_ir::{Graph, Node, Tensor};
+use planish_ir::{Graph, Node, Op, Tensor};
 use planish_quant::{CallerError, Executable, Precision};
 
 use crate::samples::Bound;
 use crate::search::Job;
 use crate::shared_runner::SharedRunner;
-use crate::{Budget, Cpu, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples};
+use crate::{Budget, Cpu, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples, model};
 
 /// How [`Model::quantize`] works.
 #[derive(Clone, Debug, Default)]
@@ -78,8 +78,22 @@ impl Model {
         };
         let (_span, start) = (tracing::info_span!("quantize").entered(), Instant::now());
         let unobserved = source.unobserved();
+        // Callers reset a fused LSTM with LiteRT's `reset_all_variables`, which would miss the state of a 16-bit loop.
+        let keeps_fused_lstms = self.runtime == Runtime::LiteRt
+            && model::has_extension(&self.path, "tflite")
+            && !source.graph().state().is_empty()
+            && !matches!(options.recipe, Recipe::File(_));
+        if keeps_fused_lstms && options.recipe == Recipe::Int16x8 {
+            for lstm in source.graph().nodes().iter().filter(|node| matches!(node.op, Op::Recurrent(_))) {
+                self.observer.warning(&format!(
+                    "node `{}` stays in float, so that LiteRT can reset its state; --runtime micro gives it 16 bits",
+                    lstm.name
+                ));
+            }
+        }
         let destination = &|graph: &Graph, node: &Node, precision| {
             let is_written = match precision {
+                Precision::Int16x8 if keeps_fused_lstms && matches!(node.op, Op::Recurrent(_)) => false,
                 Precision::Int16x8 => planish_tflite::has_int16_kernel(graph, node, self.runtime.of_tflite()),
                 // A recipe that asks for it by name has been warned.
                 Precision::Dynamic => self.runtime == Runtime::LiteRt || options.recipe != Recipe::Auto,

@@ -106,12 +106,12 @@ fn as_loops(graph: &Graph, given: &Recipe, destination: Destination) -> Result<(
             continue;
         };
         let precision = decide::precision(&graph, node, given, destination);
+        recipe.set(&node.name, precision);
         let stays_whole = precision == Precision::Int8 && lstm::has_int8_form(&graph, node, layer);
         if stays_whole || !precision.is_integer() || graph.ty(node.result()).is_quantized() {
             rewriter.copy(node)?;
             continue;
         }
-        recipe.set(&node.name, precision);
         let inputs = rewriter.enter(node);
         let results = rewriter.push_expansion(&node.op, &inputs, None)?;
         node.results.iter().zip(results).for_each(|(&old, new)| rewriter.replace(old, new));

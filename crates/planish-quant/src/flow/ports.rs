@@ -1,6 +1,6 @@
 //! The ports through which values are carried: tied to one scale before quantizing, and made integers after.
 
-use planish_ir::{BinaryOp, Builder, DType, Elem, Graph, Op, Port, Rewriter, Tensor, Type, Value};
+use planish_ir::{BinaryOp, Builder, DType, Elem, Graph, Node, Op, Port, Rewriter, Tensor, Type, Value};
 
 use crate::{Io, Result};
 
@@ -42,7 +42,10 @@ pub fn tie(graph: &Graph, carried: usize) -> Result<Graph> {
     graph.outputs().iter().zip(&results).for_each(|(port, &value)| builder.output(&port.name, value));
     let inputs = builder.inputs()[graph.inputs().len() - carried..].to_vec();
     for (old, new) in inputs.into_iter().zip(results.split_off(results.len() - carried)) {
-        if builder.ty(new).dtype == DType::F32 && quantized_as(&builder, old.value).is_none() {
+        // A recurrent layer that stays in float keeps its state in floats.
+        let is_recurrent = |node: &Node| matches!(node.op, Op::Recurrent(_)) && node.inputs.contains(&old.value);
+        let is_settled = quantized_as(&builder, old.value).is_some() || builder.nodes().iter().any(is_recurrent);
+        if builder.ty(new).dtype == DType::F32 && !is_settled {
             builder.set_source(old.name.as_str());
             let both = builder.push(Op::Binary(BinaryOp::Max), &[old.value, new])?;
             builder.output(&format!("planish.tie.{}", old.name), both);

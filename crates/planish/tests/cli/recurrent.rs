@@ -162,3 +162,18 @@ fn recurrent_layers_take_16_bits_by_recipe_by_rule_and_by_budget() {
         }
     }
 }
+
+#[test]
+fn a_fused_lstm_with_state_stays_fused_for_litert() {
+    needs_native!();
+    let sandbox = sandbox("lstm");
+    let text = sandbox.text("open_step.pir").replace("return %y", "%out = add %y, %y\nreturn %out");
+    sandbox.write("head.pir", text);
+    sandbox.ok("convert head.pir --state h=next_h --state c=next_c -o head.tflite");
+    for (runtime, is_fused) in [("litert", true), ("micro", false)] {
+        let flags = format!("--calibration many_steps.npz --stream --recipe int16x8 --runtime {runtime}");
+        let (_, warnings) = sandbox.expect(0, &format!("planish quantize head.tflite {flags} -o wide.tflite"));
+        let ops = sandbox.ok("inspect wide.tflite");
+        assert_eq!([ops.contains("lstm"), warnings.contains("can reset its state")], [is_fused; 2], "{ops}{warnings}");
+    }
+}
