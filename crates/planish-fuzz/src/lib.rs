@@ -2,6 +2,7 @@
 //!
 //! `fuzz/` drives these with libFuzzer, and this crate's test with a few seeded mutations.
 
+mod device;
 mod engines;
 mod models;
 mod pipeline;
@@ -41,9 +42,10 @@ pub const CHECKPOINT: Target =
     Target { name: "checkpoint", run: tensorflow::checkpoint, seeds: tensorflow::checkpoint_seeds };
 pub const SAMPLES: Target = Target { name: "samples", run: samples::read, seeds: samples::seeds };
 pub const QUANTIZER: Target = Target { name: "quantizer", run: quantizer::read, seeds: quantizer::seeds };
+pub const DEVICE: Target = Target { name: "device", run: device::read, seeds: device::seeds };
 pub const ENGINES: Target = Target { name: "engines", run: engines::compare, seeds: engines::seeds };
 
-pub const TARGETS: &[Target] = &[TFLITE, ONNX, PIR, TENSORFLOW, CHECKPOINT, SAMPLES, QUANTIZER, ENGINES];
+pub const TARGETS: &[Target] = &[TFLITE, ONNX, PIR, TENSORFLOW, CHECKPOINT, SAMPLES, QUANTIZER, DEVICE, ENGINES];
 
 /// A path below the folder of all crates.
 fn fixture(path: &str) -> PathBuf {

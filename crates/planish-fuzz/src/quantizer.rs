@@ -53,7 +53,7 @@ impl Samples for NoSamples {
     }
 }
 
-fn model() -> Graph {
+pub fn model() -> Graph {
     text::parse(MODEL, None).unwrap().main().clone()
 }
 

@@ -78,3 +78,8 @@ fn samples() {
 fn quantizer() {
     survives(planish_fuzz::QUANTIZER, 600);
 }
+
+#[test]
+fn device() {
+    survives(planish_fuzz::DEVICE, 300);
+}
