@@ -79,6 +79,13 @@ impl Tensor {
         is_large && self.values::<i8>().iter().all(|step| (-8..8).contains(step))
     }
 
+    /// Of i8 weights `[O, ..]`, the greatest sum of one output's magnitudes. It bounds a layer's sums.
+    pub fn heaviest_filter(&self) -> Option<i64> {
+        let weight = |filter: &[i8]| filter.iter().map(|&weight| i64::from(weight).abs()).sum();
+        let length = self.dims().get(1..).filter(|_| self.dtype() == DType::I8)?.iter().product::<usize>();
+        self.values().chunks(length.max(1)).map(weight).max()
+    }
+
     /// The same f32 values as f16, if none changes.
     pub fn halved(&self) -> Option<Tensor> {
         let exact = |&real: &f32| Some(f16::from_f32(real)).filter(|half| half.to_f32() == real);

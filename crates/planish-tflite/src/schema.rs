@@ -50,12 +50,15 @@ tables! {
 
     // Convolutions and pools begin their options alike.
     window { ; PADDING: i8 = 0 or 0, STRIDE_W: i32 = 1 or 0, STRIDE_H: i32 = 2 or 0 }
-    conv { ; ACTIVATION: i8 = 3 or 0, DILATION_W: i32 = 4 or 1, DILATION_H: i32 = 5 or 1 }
+    conv { ; ACTIVATION: i8 = 3 or 0, DILATION_W: i32 = 4 or 1, DILATION_H: i32 = 5 or 1, BIAS_TYPE: i8 = 6 or 0 }
     depthwise {
         ; MULTIPLIER: i32 = 3 or 0, ACTIVATION: i8 = 4 or 0, DILATION_W: i32 = 5 or 1, DILATION_H: i32 = 6 or 1
     }
     pool { ; WIDTH: i32 = 3 or 0, HEIGHT: i32 = 4 or 0, ACTIVATION: i8 = 5 or 0 }
-    fully_connected { ; ACTIVATION: i8 = 0 or 0, WEIGHTS_FORMAT: i8 = 1 or 0, KEEP_DIMS: u8 = 2 or 0, ASYMMETRIC: u8 = 3 or 0 }
+    fully_connected {
+        ; ACTIVATION: i8 = 0 or 0, WEIGHTS_FORMAT: i8 = 1 or 0, KEEP_DIMS: u8 = 2 or 0, ASYMMETRIC: u8 = 3 or 0,
+        BIAS_TYPE: i8 = 4 or 0
+    }
     arithmetic { ; ACTIVATION: i8 = 0 or 0, POWER_OF_TWO_SCALES: u8 = 1 or 1 }
     softmax { ; BETA: f32 = 0 or 0.0 }
     concatenation { ; AXIS: i32 = 0 or 0, ACTIVATION: i8 = 1 or 0 }

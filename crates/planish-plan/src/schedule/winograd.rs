@@ -59,8 +59,8 @@ impl Conv {
     /// Whether every sum survives the power of two in its scale.
     fn is_exact(&self, size: usize) -> bool {
         let limit = 1 << (31 - 2 * Winograd::denominator(size).trailing_zeros());
-        let fits = |weights: &[i8]| 255 * weights.iter().map(|&weight| i64::from(weight).abs()).sum::<i64>() < limit;
-        self.is_float() || self.filter.values::<i8>().chunks(9 * self.inputs).all(fits)
+
+        self.is_float() || self.filter.heaviest_filter().is_some_and(|sum| 255 * sum < limit)
     }
 
     /// `[points * outputs, inputs]`.

@@ -99,7 +99,7 @@ impl<'a> Step<'a> {
         }
         let has_kernel = self.has_kernel();
         if has_kernel && self.fits_rank() {
-            let needs = [Self::bound_indexes, Self::widen_bias, Self::fix_scale, Self::split_concat];
+            let needs = [Self::bound_indexes, Self::size_bias, Self::fix_scale, Self::split_concat];
             return Ok(self.first_of(&needs)?.map(|value| vec![value]));
         }
         let forms: &[Rule] = match self.builtin {

@@ -80,13 +80,24 @@ impl Step<'_> {
         }
     }
 
-    /// Kernels for 16-bit layers sum in 64 bits.
-    pub(super) fn widen_bias(&mut self) -> Result<Option<Value>> {
+    /// Kernels for 16-bit layers sum in the type of their bias. LiteRT's fast ones take only 32 bits.
+    pub(super) fn size_bias(&mut self) -> Result<Option<Value>> {
         let is_layer = self.node.op.info().quant == QuantRule::Weighted && self.inputs.len() == 3;
-        if !is_layer || self.x.dtype != DType::I16 || self.ty(2).dtype == DType::I64 {
+        if !is_layer || self.x.dtype != DType::I16 {
             return Ok(None);
         }
-        let bias = self.builder.add_constant(cast(self.constant_bias()?, DType::I64)?);
+        let has_fast_kernel =
+            self.runtime == Runtime::LiteRt && matches!(self.builtin, Some(Builtin::Conv2d | Builtin::FullyConnected));
+        let [weights, bias] = [1, 2].map(|input| self.graph.constant(self.node.inputs[input]));
+        let fits = |(weight, bias): (i64, &Tensor)| {
+            bias.to_f64().iter().all(|bias| bias.abs() + (weight << 15) as f64 <= i32::MAX.into())
+        };
+        let is_narrow = has_fast_kernel && weights.and_then(Tensor::heaviest_filter).zip(bias).is_some_and(fits);
+        let dtype = if is_narrow { DType::I32 } else { DType::I64 };
+        if self.ty(2).dtype == dtype {
+            return Ok(None);
+        }
+        let bias = self.builder.add_constant(cast(self.constant_bias()?, dtype)?);
         self.push(self.node.op.clone(), &[self.inputs[0], self.inputs[1], bias]).map(Some)
     }
 

@@ -6,6 +6,7 @@ use super::file::Scales;
 use super::ops::dequantize_version;
 use super::{TensorId, Writer, transposes_matrices};
 use crate::builtin::Builtin;
+use crate::codes::dtype_code;
 use crate::compose::fixed;
 use crate::error::Result;
 use crate::flat::{Builder, Field};
@@ -41,12 +42,13 @@ impl Writer<'_> {
             }
         };
         let inputs = [self.operand(node.inputs[0])?, self.filter(node, op, perm)?, self.bias(node)?];
-        let multiplier = self.channels(node)? / groups;
+        let (multiplier, bias_type) = (self.channels(node)? / groups, self.bias_type(node, op));
         self.emit_activated(node, op, &inputs, |options, activation| {
             set_sizes(options, strides, &window.strides);
             set_sizes(options, dilations, &window.dilations);
             options.set(window::PADDING, padding);
             options.set(activation_field, activation);
+            bias_type.into_iter().for_each(|code| options.set(conv::BIAS_TYPE, code));
             if op == Builtin::DepthwiseConv2d {
                 options.set(depthwise::MULTIPLIER, multiplier as i32);
             }
@@ -146,12 +148,23 @@ impl Writer<'_> {
         self.constant("bias", &data, quant.transpose()?)
     }
 
+    /// A 16-bit layer must say so if it sums in 32 bits.
+    fn bias_type(&mut self, node: &Node, op: Builtin) -> Option<i8> {
+        let dtypes = [node.inputs[0], *node.inputs.get(2)?].map(|input| self.graph.ty(input).dtype);
+        (dtypes == [DType::I16, DType::I32]).then(|| {
+            self.file.require(op, if op == Builtin::Conv2d { 8 } else { 11 });
+            dtype_code(DType::I32)
+        })
+    }
+
     pub(super) fn dense(&mut self, node: &Node) -> Result<()> {
         let inputs =
             [self.operand(node.inputs[0])?, self.filter(node, Builtin::FullyConnected, &[])?, self.bias(node)?];
         let keep_dims = self.graph.ty(node.inputs[0]).rank() != 2;
         self.file.require(Builtin::FullyConnected, if keep_dims { 5 } else { 1 });
+        let bias_type = self.bias_type(node, Builtin::FullyConnected);
         self.emit_activated(node, Builtin::FullyConnected, &inputs, |options, activation| {
+            bias_type.into_iter().for_each(|code| options.set(fully_connected::BIAS_TYPE, code));
             options.set(fully_connected::ACTIVATION, activation);
             options.set(fully_connected::KEEP_DIMS, keep_dims.into());
             options.set(fully_connected::ASYMMETRIC, node.op.unscaled().is_some().into());

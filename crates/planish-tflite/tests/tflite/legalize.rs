@@ -174,3 +174,23 @@ fn coarse_16_bit_kernels_are_avoided() {
         assert_eq!(op_names(&read(write(module.main()))), expected);
     }
 }
+
+#[test]
+fn sixteen_bit_layers_sum_in_32_bits_only_where_that_is_safe_and_faster() {
+    let bias_dtype = |depth: usize, runtime| {
+        let text = format!(
+            "pir 1 func @main(%x: i16<0.001,0>[1,{depth}]) {{
+               %w = const i8<0.01,0>[1,{depth}] {:?}
+               %b = const i64[1] [-70000]
+               %y = dense %x, %w, %b : i16<1.0,0>[1,1]
+               return %y
+             }}",
+            vec![127; depth]
+        );
+        let module = planish_ir::text::parse(&text, None).unwrap();
+        let graph = read(planish_tflite::write_with(&module, &Default::default(), runtime).unwrap().file);
+        graph.ty(graph.nodes()[0].inputs[2]).dtype
+    };
+    let cases = [(515, Runtime::LiteRt), (516, Runtime::LiteRt), (515, Runtime::Micro)];
+    assert_eq!(cases.map(|(depth, runtime)| bias_dtype(depth, runtime)), [DType::I32, DType::I64, DType::I64]);
+}

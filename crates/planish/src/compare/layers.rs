@@ -14,6 +14,8 @@ use crate::fidelity::{Tally, decibels};
 use crate::{Model, Result, Tensor};
 
 pub(super) const MAX_SAMPLES: usize = 32;
+/// On fewer, many channels behind a ReLU never move, and their gains stay unknown.
+const MIN_GAIN_SAMPLES: usize = 12;
 /// The work that each stage may take, in probed elements.
 const BUDGET: usize = 40_000_000;
 /// So many multiply-accumulates take about as long as one probed element.
@@ -76,11 +78,12 @@ pub(super) fn measure(
     if pairs.is_empty() || (only_if_cheap && runs < pairs.len()) {
         return Ok(vec![]);
     }
-    let samples: Vec<_> = spread(samples, runs.max(2)).collect();
+    let [samples, gain_samples] =
+        [2, MIN_GAIN_SAMPLES].map(|least| spread(samples, runs.max(least)).collect::<Vec<_>>());
     let effect_samples = (runs / pairs.len()).clamp(1, samples.len());
 
     let mut bench = Bench::new(&source, &other, &pairs)?;
-    bench.find_gains(&samples)?;
+    bench.find_gains(&gain_samples)?;
     let mut totals: Vec<Totals> = pairs.iter().map(|_| Totals::default()).collect();
     for (index, sample) in samples.iter().enumerate() {
         observer.progress("comparing layers", index, samples.len());

@@ -7,13 +7,6 @@ use super::micro::short;
 use super::multiplier::{Multiplier, Ratio};
 use super::{Expander, Grid, Operand};
 
-/// Whether no input can take a sum of products out of i32.
-fn sums_fit(weights: &Tensor) -> bool {
-    let fits = |filter: &[i8]| filter.iter().map(|&weight| i64::from(weight).abs()).sum::<i64>() < 1 << 16;
-    let length = weights.dims()[1..].iter().product::<usize>().max(1);
-    weights.dtype() == DType::I8 && weights.values().chunks(length).all(fits)
-}
-
 impl Expander<'_> {
     pub(super) fn short_product(&mut self, op: &Op, inputs: &[Operand], result: Grid) -> Result<Value> {
         let (x, w, bias) = (inputs[0], inputs[1], inputs.get(2));
@@ -60,7 +53,7 @@ impl Expander<'_> {
             let sums = this.builder.push(op.clone(), &[part, weights])?;
             this.cast(sums, wide)
         };
-        if self.builder.constant(weights).is_some_and(sums_fit) {
+        if self.builder.constant(weights).and_then(Tensor::heaviest_filter).is_some_and(|sum| sum < 1 << 16) {
             return product(self, x.value, DType::I16);
         }
         let real = self.cast(x.value, DType::F32)?;
