@@ -1,4 +1,4 @@
-//! Turns the numbers that a user has into the type that an input wants, and quantized results into real values.
+//! Turns the numbers that a user has into the type that an input wants.
 
 use planish_ir::{DType, Tensor, Type, f16};
 
@@ -14,21 +14,6 @@ pub fn fit(tensor: &Tensor, ty: &Type) -> Result<Tensor, String> {
         return Ok(tensor.clone());
     }
     convert(format, tensor.bytes(), tensor.dims(), ty)
-}
-
-/// The real values of `tensor` as f32 if `ty` is quantized, and otherwise `tensor` itself.
-pub fn dequantize(tensor: &Tensor, ty: &Type) -> Tensor {
-    let Some(quant) = &ty.quant else { return tensor.clone() };
-    let parameters = quantization_of_each(quant, tensor.dims());
-    let real = |(stored, (scale, zero_point)): (f64, (f32, i32))| (stored - f64::from(zero_point)) as f32 * scale;
-    Tensor::new(tensor.dims(), tensor.to_f64().into_iter().zip(parameters).map(real).collect())
-}
-
-/// The scale and zero point of each element in turn.
-fn quantization_of_each(quant: &planish_ir::Quant, dims: &[usize]) -> impl Iterator<Item = (f32, i32)> {
-    let run: usize = dims[quant.axis().map_or(0, |axis| axis + 1)..].iter().product();
-    let pairs = quant.scales().iter().copied().zip(quant.zero_points().iter().copied());
-    pairs.flat_map(move |pair| std::iter::repeat_n(pair, run)).cycle()
 }
 
 /// Refuses integers whose meaning for an input of type `ty` would be a guess.
@@ -103,7 +88,7 @@ pub(crate) fn convert(format: Format, bytes: &[u8], dims: &[usize], ty: &Type) -
     };
     match (format.kind, &ty.quant) {
         (Kind::Float, Some(quant)) => {
-            for (value, (scale, zero_point)) in reals().zip(quantization_of_each(quant, dims)) {
+            for (value, (scale, zero_point)) in reals().zip(quant.of_each_element(dims)) {
                 let steps = (value? as f32 / scale).round_ties_even() as i64;
                 push(steps.saturating_add(zero_point.into()).clamp(least, greatest).into())?;
             }

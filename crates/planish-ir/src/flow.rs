@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::error::ensure;
-use crate::{BinaryOp, Builder, Combine, CompareOp, DType, Graph, Op, Port, Result, Shape, Tensor, Type, Value};
+use crate::{BinaryOp, Builder, Combine, CompareOp, DType, Graph, Node, Op, Port, Result, Shape, Tensor, Type, Value};
 
 /// A graph inside an op. Two bodies are equal only if one is a clone of the other.
 #[derive(Clone, Debug)]
@@ -122,6 +122,11 @@ impl Graph {
     pub fn with_bodies(&self) -> Vec<&Graph> {
         let bodies = self.nodes.iter().flat_map(|node| node.op.bodies());
         [self].into_iter().chain(bodies.flat_map(|body| body.with_bodies())).collect()
+    }
+
+    /// The nodes of [`Graph::with_bodies`], each with the graph that holds it.
+    pub fn nested_nodes(&self) -> impl Iterator<Item = (&Graph, &Node)> {
+        self.with_bodies().into_iter().flat_map(|graph| graph.nodes().iter().map(move |node| (graph, node)))
     }
 
     /// Rewrites every body, innermost first, and then the graph. A rewrite that changes the types of ports meets nodes

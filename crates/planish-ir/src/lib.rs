@@ -46,5 +46,5 @@ pub use shape::{Dim, Shape};
 pub use span::{PadMode, Span};
 pub use table::{OpInfo, QuantRule};
 pub use tensor::{Scalar, Tensor};
-pub use types::{DType, Elem, Granularity, Quant, Type};
+pub use types::{DType, Elem, Quant, Type};
 pub use window::{Padding, Window, WindowAxis};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use half::f16;
 
 use crate::error::ensure;
-use crate::{DType, Result, Shape, Type};
+use crate::{DType, Quant, Result, Shape, Type};
 
 /// A Rust type that stores one [`DType`].
 pub trait Scalar: bytemuck::Pod + PartialOrd + fmt::Debug + Send + Sync {
@@ -140,6 +140,13 @@ impl Tensor {
             DType::I32 => widen::<i32>(self),
             DType::I64 => self.values::<i64>().iter().map(|&value| value as f64).collect(),
         }
+    }
+
+    /// The real values as f32 if there is a `quant`, and otherwise the tensor itself.
+    pub fn dequantized(&self, quant: Option<&Quant>) -> Self {
+        let Some(quant) = quant else { return self.clone() };
+        let real = |(stored, (scale, zero_point)): (f64, (f32, i32))| (stored - f64::from(zero_point)) as f32 * scale;
+        Self::new(self.dims(), self.to_f64().into_iter().zip(quant.of_each_element(&self.dims)).map(real).collect())
     }
 
     /// The same bytes under another shape.

@@ -85,7 +85,7 @@ impl fmt::Display for DType {
 
 /// Which elements share a scale and a zero point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Granularity {
+enum Granularity {
     Tensor,
     /// One pair for each index along this axis.
     Axis(usize),
@@ -130,10 +130,6 @@ impl Quant {
         &self.zero_points
     }
 
-    pub fn granularity(&self) -> Granularity {
-        self.granularity
-    }
-
     /// The axis of per-axis quantization.
     pub fn axis(&self) -> Option<usize> {
         match self.granularity {
@@ -145,6 +141,13 @@ impl Quant {
     /// The scale and zero point of per-tensor quantization.
     pub fn uniform(&self) -> Option<(f32, i32)> {
         (self.granularity == Granularity::Tensor).then(|| (self.scales[0], self.zero_points[0]))
+    }
+
+    /// The scale and zero point of each element in turn, for a tensor of this shape.
+    pub fn of_each_element(&self, dims: &[usize]) -> impl Iterator<Item = (f32, i32)> {
+        let run: usize = dims[self.axis().map_or(0, |axis| axis + 1)..].iter().product();
+        let pairs = self.scales.iter().copied().zip(self.zero_points.iter().copied());
+        pairs.flat_map(move |pair| std::iter::repeat_n(pair, run)).cycle()
     }
 }
 

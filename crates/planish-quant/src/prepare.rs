@@ -1,6 +1,6 @@
 //! Rewrites that leave the float results as they are but quantize better.
 
-use planish_ir::{Builder, DType, Graph, Node, Op, ReduceOp, Rewriter, Tensor, Type, Value};
+use planish_ir::{Builder, DType, Graph, Node, Op, ReduceOp, Rewriter, Tensor, Value};
 
 use crate::Result;
 
@@ -30,7 +30,7 @@ fn fold_weights(builder: &mut Builder, old: &Graph, node: &Node, inputs: &[Value
         return Ok(None);
     };
     let folded = match node.op {
-        Op::Dequantize => dequantize(constants[0], builder.ty(inputs[0])),
+        Op::Dequantize => constants[0].dequantized(builder.ty(inputs[0]).quant.as_ref()),
         _ => planish_interp::eval(old, node, &constants)?.remove(0),
     };
     Ok(Some(builder.add_constant(folded)))
@@ -41,16 +41,6 @@ fn float_layer(builder: &mut Builder, old: &Graph, node: &Node, inputs: &[Value]
     let (Some(layer), Some(weights)) = (node.op.unscaled(), old.scaled_weights(node)) else { return Ok(None) };
     let weights = builder.add_constant(weights.to_f32());
     Ok(Some(builder.push(layer, &[inputs[0], weights, inputs[2]])?))
-}
-
-pub fn dequantize(stored: &Tensor, ty: &Type) -> Tensor {
-    let quant = ty.quant.as_ref().expect("the verifier lets only quantized values into a dequantize");
-    let run: usize = quant.axis().map_or(1, |axis| stored.dims()[axis + 1..].iter().product());
-    let real = |(at, value): (usize, f64)| {
-        let channel = at / run % quant.scales().len();
-        (value - f64::from(quant.zero_points()[channel])) as f32 * quant.scales()[channel]
-    };
-    Tensor::new(stored.dims(), stored.to_f64().into_iter().enumerate().map(real).collect())
 }
 
 /// A pool must share its input's scale, which is far too coarse for the average of a whole image. A mean has its own.

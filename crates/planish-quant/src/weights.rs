@@ -4,7 +4,7 @@ use planish_ir::{DType, Graph, Node, Op, Quant, QuantRule, Tensor, WindowAxis};
 
 use crate::range::{Grid, MIN_SCALE};
 use crate::replay::Inputs;
-use crate::{Error, Range, Result, prepare, rounding};
+use crate::{Error, Range, Result, rounding};
 
 /// The bias and all products together stay below this before rounding and correction, and so within i32 after.
 /// Runtimes keep the sums of 16-bit inputs in 64 bits, of which they scale 48.
@@ -167,7 +167,7 @@ pub fn as_rounded(
     let (stored, ty) = (weights(quantized, layer), quantized.ty(layer.inputs[1]));
     let scales = ty.quant.as_ref().map_or(&[][..], Quant::scales);
     let biases = corrected_biases(graph, node, stored.values(), scales, mean_input, None)?;
-    Ok([prepare::dequantize(stored, ty), Tensor::vector(biases.into_iter().map(|bias| bias as f32).collect())])
+    Ok([stored.dequantized(ty.quant.as_ref()), Tensor::vector(biases.into_iter().map(|bias| bias as f32).collect())])
 }
 
 /// Spreads the weights over -127..=127, unless the sum would then overflow or the multiplier underflow.

@@ -28,7 +28,7 @@ pub const RESOURCE: i8 = 13;
 
 pub const NO_ACTIVATION: i8 = 0;
 pub const RELU: i8 = 1;
-pub const RELU_N1_TO_1: i8 = 2;
+const RELU_N1_TO_1: i8 = 2;
 pub const RELU6: i8 = 3;
 
 /// Those of recurrent ops.

@@ -51,14 +51,10 @@ impl Weights {
 
     /// The real values.
     pub fn to_f32(&self) -> Result<Tensor> {
-        let stored = cast(&self.data, DType::F32)?;
-        let Some(quant) = &self.quant else { return Ok(stored) };
-        let run: usize = quant.axis().map_or(1, |axis| stored.dims()[axis + 1..].iter().product());
-        let real = stored.values::<f32>().iter().enumerate().map(|(at, value)| {
-            let channel = at / run % quant.scales().len();
-            (value - quant.zero_points()[channel] as f32) * quant.scales()[channel]
-        });
-        Ok(Tensor::new(stored.dims(), real.collect()))
+        match &self.quant {
+            Some(quant) => Ok(self.data.dequantized(Some(quant))),
+            None => cast(&self.data, DType::F32),
+        }
     }
 
     pub fn add_to(self, builder: &mut Builder) -> Result<Value> {

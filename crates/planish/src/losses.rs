@@ -9,8 +9,7 @@ use crate::{Model, Result};
 
 /// The names of the nodes, in bodies too, that pass a test.
 fn names(module: &Module, is_wanted: impl Fn(&Graph, &Node) -> bool) -> BTreeSet<Arc<str>> {
-    let graphs = module.functions.iter().flat_map(Graph::with_bodies);
-    let nodes = graphs.flat_map(|graph| graph.nodes().iter().map(move |node| (graph, node)));
+    let nodes = module.functions.iter().flat_map(Graph::nested_nodes);
     nodes.filter(|(graph, node)| is_wanted(graph, node)).map(|(_, node)| node.name.clone()).collect()
 }
 

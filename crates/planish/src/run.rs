@@ -193,7 +193,7 @@ impl Runner {
                 })?
             }
         };
-        let real = |(tensor, port): (_, Port)| planish_data::dequantize(tensor, &port.ty);
+        let real = |(tensor, port): (_, Port)| port.real_values(tensor);
         Ok(if self.raw { outputs } else { outputs.iter().zip(ports).map(real).collect() })
     }
 }

@@ -47,9 +47,7 @@ impl Model {
         let graph = self.module.main();
         let is_static = graph.is_static();
         let mut ops = BTreeMap::<&str, (usize, u64)>::new();
-        for (graph, node) in
-            graph.with_bodies().into_iter().flat_map(|graph| graph.nodes().iter().map(move |node| (graph, node)))
-        {
+        for (graph, node) in graph.nested_nodes() {
             let (count, macs) = ops.entry(node.op.name()).or_default();
             *count += 1;
             *macs = macs.saturating_add(graph.macs(node));

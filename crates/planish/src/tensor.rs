@@ -46,6 +46,11 @@ impl Port {
         ports.iter().map(|port| Self { name: port.name.clone(), ty: graph.port_type(port) }).collect()
     }
 
+    /// The real values of a tensor that has the type which the port stores.
+    pub(crate) fn real_values(&self, stored: &planish_ir::Tensor) -> planish_ir::Tensor {
+        stored.dequantized(self.ty.quant.as_ref())
+    }
+
     /// The name in the source model.
     pub fn name(&self) -> &str {
         &self.name

@@ -5,7 +5,7 @@ use crate::assembly::{Assembly, PAGE, Relocation, RelocationKind};
 use crate::backend::Condition;
 
 /// Holds addresses that an instruction cannot reach by itself.
-pub const SCRATCH: i64 = 16;
+const SCRATCH: i64 = 16;
 /// Points to a kernel's literals.
 pub const LITERALS: i64 = 17;
 pub const SP: i64 = 31;

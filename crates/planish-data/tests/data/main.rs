@@ -5,7 +5,7 @@ mod tables;
 use std::io::{Cursor, Write};
 use std::path::Path;
 
-use planish_data::{Feed, Input, Preprocessing, Results, Samples, dequantize, fit};
+use planish_data::{Feed, Input, Preprocessing, Results, Samples, fit};
 use planish_ir::{DType, Dim, Elem, Quant, Shape, Tensor, Type, f16};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
@@ -107,7 +107,7 @@ fn a_quantized_input_takes_stored_values_or_real_ones() {
     let stored = npy("|i1", "C", &[1, 4], expected.bytes());
     assert_eq!(read("s.npy", &stored, &inputs).unwrap()[0][0], expected);
     assert_eq!(read("s.npy", &floats(&[1, 4], &[1.1, 0.25, 1e30, -99.0]), &inputs).unwrap()[0][0], expected);
-    assert_eq!(dequantize(&expected, &inputs[0].ty).values::<f32>(), [1.0, 0.0, 62.0, -65.5]);
+    assert_eq!(expected.dequantized(inputs[0].ty.quant.as_ref()).values::<f32>(), [1.0, 0.0, 62.0, -65.5]);
     assert_refused("s.npy", &npy("|u1", "C", &[1, 4], &[0; 4]), &inputs, "stored values as int8, but found uint8");
 }
 
@@ -118,7 +118,7 @@ fn scales_along_an_axis_apply_to_their_own_elements() {
     let real = Tensor::new([2, 2, 2], vec![1f32; 8]);
     let stored = fit(&real, &ty).unwrap();
     assert_eq!(stored.values::<u8>(), [1, 1, 12, 12, 1, 1, 12, 12]);
-    assert_eq!(dequantize(&stored, &ty), real);
+    assert_eq!(stored.dequantized(ty.quant.as_ref()), real);
 }
 
 #[test]

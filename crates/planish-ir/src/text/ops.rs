@@ -41,18 +41,27 @@ struct Attribute<'a> {
 
 /// A row is an op in brackets, which serves as both a pattern and a constructor, then its attributes and their
 /// defaults. The generated match has no wildcard, so an op without a row does not compile.
+///
+/// Ops that differ only in one field share a row, which starts with that field and all of its values.
 macro_rules! rows {
-    ($([$($op:tt)*] $($name:ident $(= $default:literal)?),*;)*) => {
+    ($($($field:ident in [$($kind:path),*])? [$($op:tt)*] $($name:ident $(= $default:literal)?),*;)*) => {
         /// One op of each name, with its attributes still to be set.
         fn blank_ops() -> impl Iterator<Item = Op> {
-            [$({ $(let $name = Default::default();)* Op::$($op)* }),*].into_iter()
+            let mut ops = Vec::new();
+            $($(for $field in [$($kind),*])? {
+                $(let $name = Default::default();)*
+                ops.push(Op::$($op)*);
+            })*
+            ops.into_iter()
         }
 
         fn attributes(op: &mut Op) -> Vec<Attribute<'_>> {
             match op {
-                $(Op::$($op)* => vec![
-                    $(Attribute { name: stringify!($name), field: $name, default: None$(.or(Some($default)))? }),*
-                ],)*
+                $(Op::$($op)* => {
+                    // A value that the row leaves out does not compile either.
+                    $(let ($($kind)|*) = $field;)?
+                    vec![$(Attribute { name: stringify!($name), field: $name, default: None$(.or(Some($default)))? }),*]
+                })*
             }
         }
     };
@@ -118,11 +127,8 @@ rows! {
     [Select];
     [Clamp { min, max }] min = "-inf", max = "inf";
     [Cast { dtype }] dtype;
-    [Reduce { op: ReduceOp::Sum, axes, keep_dims }] axes, keep_dims = "false";
-    [Reduce { op: ReduceOp::Mean, axes, keep_dims }] axes, keep_dims = "false";
-    [Reduce { op: ReduceOp::Max, axes, keep_dims }] axes, keep_dims = "false";
-    [Reduce { op: ReduceOp::Min, axes, keep_dims }] axes, keep_dims = "false";
-    [Reduce { op: ReduceOp::Product, axes, keep_dims }] axes, keep_dims = "false";
+    op in [ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min, ReduceOp::Product]
+    [Reduce { op, axes, keep_dims }] axes, keep_dims = "false";
     [Cumulative { op, axis, exclusive, reverse }] op = "sum", axis, exclusive = "false", reverse = "false";
     [Softmax { beta }] beta = "1.0";
     [LogSoftmax];
@@ -169,8 +175,8 @@ rows! {
     [ScatterElements { axis, combine }] axis, combine = "replace";
     [DynamicSlice { shape }] shape;
     [DynamicUpdateSlice];
-    [ArgExtreme { extreme: Extreme::Largest, axis, last_of_equals }] axis, last_of_equals = "false";
-    [ArgExtreme { extreme: Extreme::Smallest, axis, last_of_equals }] axis, last_of_equals = "false";
+    extreme in [Extreme::Largest, Extreme::Smallest]
+    [ArgExtreme { extreme, axis, last_of_equals }] axis, last_of_equals = "false";
     [TopK { k, extreme }] k, extreme = "largest";
     [TrueIndexes];
     [Require];
@@ -179,21 +185,9 @@ rows! {
 
     [While { condition, body }] condition = "", body = "";
     [If { then, otherwise }] then = "", otherwise = "";
-    [Recurrent(Recurrent {
-        cell: Cell::Lstm, reverse, gate, candidate, output, gate_clip, cell_clip, projection_clip, extras
-    })] reverse = "false", gate = "logistic", candidate = "tanh", output = "tanh", gate_clip = "inf", cell_clip = "inf",
-        projection_clip = "inf", extras = "[]";
-    [Recurrent(Recurrent {
-        cell: Cell::CoupledLstm, reverse, gate, candidate, output, gate_clip, cell_clip, projection_clip, extras
-    })] reverse = "false", gate = "logistic", candidate = "tanh", output = "tanh", gate_clip = "inf", cell_clip = "inf",
-        projection_clip = "inf", extras = "[]";
-    [Recurrent(Recurrent {
-        cell: Cell::Gru, reverse, gate, candidate, output, gate_clip, cell_clip, projection_clip, extras
-    })] reverse = "false", gate = "logistic", candidate = "tanh", output = "tanh", gate_clip = "inf", cell_clip = "inf",
-        projection_clip = "inf", extras = "[]";
-    [Recurrent(Recurrent {
-        cell: Cell::Rnn, reverse, gate, candidate, output, gate_clip, cell_clip, projection_clip, extras
-    })] reverse = "false", gate = "logistic", candidate = "tanh", output = "tanh", gate_clip = "inf", cell_clip = "inf",
+    cell in [Cell::Lstm, Cell::CoupledLstm, Cell::Gru, Cell::Rnn]
+    [Recurrent(Recurrent { cell, reverse, gate, candidate, output, gate_clip, cell_clip, projection_clip, extras })]
+        reverse = "false", gate = "logistic", candidate = "tanh", output = "tanh", gate_clip = "inf", cell_clip = "inf",
         projection_clip = "inf", extras = "[]";
 
     [Quantize];

@@ -61,7 +61,7 @@ struct Writer<'g> {
 }
 
 fn has_scaled_layer(graph: &Graph) -> bool {
-    graph.with_bodies().into_iter().flat_map(Graph::nodes).any(|node| node.op.unscaled().is_some())
+    graph.nested_nodes().any(|(_, node)| node.op.unscaled().is_some())
 }
 
 fn legalized(graph: &Graph) -> Result<Graph> {

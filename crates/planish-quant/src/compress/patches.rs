@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use planish_ir::{Graph, Node, Rewriter, ScaledWeights, Tensor};
+use planish_ir::{Graph, Node, ScaledWeights, Tensor};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
@@ -48,13 +48,8 @@ pub fn fit(graph: &Graph, layers: &[(&Node, Format)], caller: &mut Caller) -> Re
 /// For each layer, patches of its input one after another, each in the order of a filter's weights.
 fn collect(graph: &Graph, layers: &[(&Node, Format)], caller: &mut Caller) -> Result<Vec<Vec<f32>>> {
     let Caller { samples, engine, .. } = caller;
-    let mut observed = Rewriter::new(graph)?;
-    graph.nodes().iter().try_for_each(|node| observed.copy(node))?;
-    for (index, (layer, _)) in layers.iter().enumerate() {
-        let input = observed.get(layer.inputs[0]);
-        observed.output(&format!("input of layer {index}"), input);
-    }
-    let (observed, every) = (observed.finish()?, samples.count().div_ceil(MAX_SAMPLES));
+    let observed = graph.showing("layer_input", layers.iter().map(|(layer, _)| layer.inputs[0]))?;
+    let every = samples.count().div_ceil(MAX_SAMPLES);
     let share = PATCHES.div_ceil(samples.count().div_ceil(every.max(1)).max(1));
     let (mut patches, mut compiled, mut seen) = (vec![vec![]; layers.len()], HashMap::new(), 0..);
     let mut random = SmallRng::seed_from_u64(0);

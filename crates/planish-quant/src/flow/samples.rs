@@ -91,12 +91,8 @@ impl<'a> Reaching<'a> {
     }
 
     pub fn compile(graph: &Graph, node: &Node, engine: &dyn Engine) -> crate::Result<Executable> {
-        let mut rewriter = planish_ir::Rewriter::new(graph)?;
-        graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
-        for (index, input) in rewriter.enter(node).into_iter().enumerate() {
-            rewriter.output(&format!("planish.reaching.{index}"), input);
-        }
-        let (both, mut builder) = (rewriter.finish()?, Builder::new(graph.name()));
+        let both = graph.showing("reaching", node.inputs.iter().copied())?;
+        let mut builder = Builder::new(graph.name());
         let results = super::ports::embed(&mut builder, &both)?;
         both.outputs()
             .iter()

@@ -120,7 +120,7 @@ impl Recipe {
 
     /// A warning for each pattern, op or whole rule that no node answers to.
     pub(crate) fn idle_rules(&self, graph: &Graph) -> Vec<Warning> {
-        let (nodes, mut warnings) = (all_nodes(graph), vec![]);
+        let (nodes, mut warnings) = (Vec::from_iter(graph.nested_nodes().map(|(_, node)| node)), vec![]);
         for rule in self.rules.iter().filter(|rule| rule.line > 0) {
             let patterns = rule.nodes.iter().filter(|pattern| !nodes.iter().any(|node| pattern.matches(&node.name)));
             let ops = rule.ops.iter().filter(|op| !nodes.iter().any(|node| node.op.name() == *op));
@@ -135,10 +135,4 @@ impl Recipe {
         }
         warnings
     }
-}
-
-/// Those within loops and branches too.
-fn all_nodes(graph: &Graph) -> Vec<&Node> {
-    let inner = graph.nodes().iter().flat_map(|node| node.op.bodies()).flat_map(|body| all_nodes(body));
-    graph.nodes().iter().chain(inner).collect()
 }

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use planish_ir::{DType, Graph, Node, Op, Rewriter, Tensor, Type};
+use planish_ir::{DType, Graph, Node, Op, Tensor, Type};
 use rayon::prelude::*;
 
 use super::{ExactSum, Means, Wanted};
@@ -195,11 +195,5 @@ fn observed_nodes(graph: &Graph) -> Vec<usize> {
 
 /// The graph with the results of `observed` as its first outputs.
 fn with_outputs(graph: &Graph, observed: &[usize]) -> Result<Graph> {
-    let mut rewriter = Rewriter::new(graph)?;
-    graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
-    for (output, &position) in observed.iter().enumerate() {
-        let value = rewriter.get(graph.nodes()[position].result());
-        rewriter.output(&format!("planish.observed.{output}"), value);
-    }
-    Ok(rewriter.finish()?)
+    Ok(graph.showing("observed", observed.iter().map(|&position| graph.nodes()[position].result()))?)
 }

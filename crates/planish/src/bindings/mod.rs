@@ -105,5 +105,5 @@ pub fn fit(tensor: &Tensor, port: &Port) -> Result<Tensor> {
 
 /// The real values of what `port` stores.
 pub fn dequantize(stored: &[u8], shape: &[usize], port: &Port) -> Result<Tensor> {
-    Ok(Tensor(planish_data::dequantize(&tensor(port.ty.dtype, shape, stored)?.0, &port.ty)))
+    Ok(Tensor(port.real_values(&tensor(port.ty.dtype, shape, stored)?.0)))
 }

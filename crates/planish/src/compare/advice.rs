@@ -48,13 +48,11 @@ pub(super) fn advice(outputs: &[Fidelity], layers: &[Layer], other: &Graph) -> V
 /// Nothing for a float model, whose error no recipe has caused.
 fn wider_recipe(model: &Graph) -> Option<String> {
     let (mut has_8_bit_activations, mut is_quantized) = (false, false);
-    for graph in model.with_bodies() {
-        for node in graph.nodes() {
-            let result = graph.ty(node.result());
-            let is_narrow_constant = |&input: &_| graph.constant(input).is_some() && graph.ty(input).dtype == DType::I8;
-            has_8_bit_activations |= result.is_quantized() && result.dtype.is_8_bit();
-            is_quantized |= result.is_quantized() || node.inputs.iter().any(is_narrow_constant);
-        }
+    for (graph, node) in model.nested_nodes() {
+        let result = graph.ty(node.result());
+        let is_narrow_constant = |&input: &_| graph.constant(input).is_some() && graph.ty(input).dtype == DType::I8;
+        has_8_bit_activations |= result.is_quantized() && result.dtype.is_8_bit();
+        is_quantized |= result.is_quantized() || node.inputs.iter().any(is_narrow_constant);
     }
     let all_layers = if has_8_bit_activations { ", and --recipe int16x8 to all activations" } else { "" };
     is_quantized

@@ -38,7 +38,7 @@ impl Pass<'_> {
         self.samples.walk(self.source, self.task, |sample| -> Result<()> {
             if is_wanted(seen) {
                 // The two models may quantize their inputs differently.
-                let real = |(tensor, port): (_, &Port)| Tensor(planish_data::dequantize(tensor, &port.ty));
+                let real = |(tensor, port): (_, &Port)| Tensor(port.real_values(tensor));
                 batch.push((seen, sample.iter().zip(&inputs).map(real).collect()));
             }
             seen += 1;

@@ -49,7 +49,7 @@ impl Probe {
             inputs.extend([planish_ir::Tensor::new(vec![1; zeros.dims().len()], vec![keep]), added]);
         }
         let results = self.runner.run_stored(&inputs)?;
-        let real = |(tensor, port): (_, &Port)| planish_data::dequantize(tensor, &port.ty);
+        let real = |(tensor, port): (_, &Port)| port.real_values(tensor);
         let mut results: Vec<_> = results.iter().zip(&self.outputs).map(real).collect();
         Ok(Reading { outputs: results.split_off(self.probed), values: results })
     }

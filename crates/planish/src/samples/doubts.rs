@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use planish_ir::{DType, Graph, Node, Op, QuantRule, Rewriter, Tensor, UnaryOp, Value};
+use planish_ir::{DType, Graph, Node, Op, QuantRule, Tensor, UnaryOp, Value};
 
 use super::Bound;
 use crate::{Model, Port, Result, Runner};
@@ -41,7 +41,7 @@ pub(super) fn check(samples: &Bound, model: &Model) -> Result<Vec<String>> {
             spans.iter_mut().zip(sample).for_each(|(span, tensor)| span.add(tensor));
             let results = runner.as_mut().and_then(|runner| runner.run_stored(sample).ok()).unwrap_or_default();
             for ((spread, tensor), port) in outputs.iter_mut().zip(&results).zip(watched.outputs()) {
-                spread.add(&planish_data::dequantize(tensor, &port.ty).to_f64());
+                spread.add(&port.real_values(tensor).to_f64());
             }
         }
         position += 1;
@@ -168,16 +168,8 @@ fn first_activation(graph: &Graph) -> Option<&Node> {
 
 /// The model with these values as its first outputs.
 fn with_outputs(model: &Model, values: &[Value]) -> Result<Model> {
-    let rewrite = || {
-        let mut rewriter = Rewriter::new(model.graph())?;
-        model.graph().nodes().iter().try_for_each(|node| rewriter.copy(node))?;
-        for (position, &value) in values.iter().enumerate() {
-            let value = rewriter.get(value);
-            rewriter.output(&format!("planish.watched.{position}"), value);
-        }
-        rewriter.finish()
-    };
-    Ok(model.with_module(rewrite().map_err(|error| model.bug(error))?))
+    let watched = model.graph().showing("watched", values.iter().copied());
+    Ok(model.with_module(watched.map_err(|error| model.bug(error))?))
 }
 
 fn is_probability(graph: &Graph, value: Value) -> bool {
