@@ -3,7 +3,7 @@
 use numpy::{
     PyArrayDyn, PyArrayMethods, PyReadonlyArrayDyn, PyReadwriteArrayDyn, PyUntypedArray, PyUntypedArrayMethods,
 };
-use planish::bindings::{self, DType};
+use planish::internal::{self, DType};
 use pyo3::prelude::*;
 
 use crate::interpreter::Result;
@@ -87,5 +87,5 @@ pub fn tensor(object: &Bound<PyAny>) -> Result<planish::Tensor> {
     let dense: Bound<PyUntypedArray> =
         object.py().import("planish._samples")?.call_method1("dense", (object,))?.cast_into().map_err(PyErr::from)?;
     let (array, dtype) = Input::borrow_any(&dense).expect("`dense` gives such arrays");
-    Ok(bindings::tensor(dtype, array.shape(), array.bytes())?)
+    Ok(internal::tensor(dtype, array.shape(), array.bytes())?)
 }

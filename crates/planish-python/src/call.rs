@@ -1,6 +1,6 @@
 //! A compiled model as a Python function.
 
-use planish::bindings::{self, Shapes};
+use planish::internal::{self, Shapes};
 use planish::{Port, Tensor};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -27,9 +27,9 @@ enum Argument<'py> {
 
 impl<'py> Argument<'py> {
     fn new(object: &Bound<'py, PyAny>, port: &Port) -> Result<Self> {
-        Ok(match Input::borrow(object, bindings::dtype(port)) {
+        Ok(match Input::borrow(object, internal::dtype(port)) {
             Some(array) => Self::Borrowed(array),
-            None => Self::Converted(bindings::fit(&arrays::tensor(object)?, port)?),
+            None => Self::Converted(internal::fit(&arrays::tensor(object)?, port)?),
         })
     }
 
@@ -43,7 +43,7 @@ impl<'py> Argument<'py> {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Borrowed(array) => array.bytes(),
-            Self::Converted(tensor) => bindings::bytes(tensor),
+            Self::Converted(tensor) => tensor.bytes(),
         }
     }
 }
@@ -94,16 +94,16 @@ impl Compiled {
             }
         };
         let mut outputs: Vec<_> =
-            code.outputs().iter().map(|(port, shape)| Output::new(py, bindings::dtype(port), shape)).collect();
+            code.outputs().iter().map(|(port, shape)| Output::new(py, internal::dtype(port), shape)).collect();
         let read: Vec<_> = arguments.iter().map(Argument::bytes).collect();
         let mut written: Vec<_> = outputs.iter_mut().map(Output::bytes).collect();
         py.detach(|| code.run(&read, &mut written))?;
 
         let mut results = outputs.into_iter().zip(code.outputs()).map(|(mut output, (port, shape))| -> Result<_> {
-            if !self.raw && bindings::is_quantized(port) {
-                let real = bindings::dequantize(output.bytes(), shape, port)?;
-                output = Output::new(py, bindings::DType::F32, shape);
-                output.bytes().copy_from_slice(bindings::bytes(&real));
+            if !self.raw && internal::is_quantized(port) {
+                let real = internal::dequantize(output.bytes(), shape, port)?;
+                output = Output::new(py, internal::DType::F32, shape);
+                output.bytes().copy_from_slice(real.bytes());
             }
             Ok(output.finish()?)
         });

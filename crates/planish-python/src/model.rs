@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use planish::bindings::Origin;
-use planish::{CompareOptions, Comparison, bindings};
+use planish::internal::Origin;
+use planish::{CompareOptions, Comparison, internal};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -21,7 +21,7 @@ fn json(value: &impl serde::Serialize) -> PyResult<String> {
 type Rendered = (String, String, String);
 
 fn rendered(comparison: &Comparison) -> Result<Rendered> {
-    Ok((json(comparison)?, comparison.to_string(), bindings::html(comparison)))
+    Ok((json(comparison)?, comparison.to_string(), internal::html(comparison)))
 }
 
 /// A comparison that was tallied elsewhere: each output's name, signal, noise and agreement.
@@ -31,7 +31,7 @@ pub fn render(
     samples: usize,
     accuracy: Option<[f64; 2]>,
 ) -> Result<Rendered> {
-    rendered(&bindings::comparison(outputs, samples, accuracy))
+    rendered(&internal::comparison(outputs, samples, accuracy))
 }
 
 #[pyclass(frozen)]
@@ -55,18 +55,18 @@ impl Model {
 
     #[staticmethod]
     fn from_bytes(py: Python, bytes: PyBackedBytes, options: options::Load) -> Result<Self> {
-        let read = Arc::new(move |options: &_| bindings::load_bytes(&bytes, options));
+        let read = Arc::new(move |options: &_| internal::load_bytes(&bytes, options));
         Self::read(py, Origin { read, options: options.options() })
     }
 
     /// The arguments of `unpack`, for another process.
     fn pack(&self) -> (PathBuf, String, Vec<u8>) {
-        bindings::pack(&self.0)
+        internal::pack(&self.0)
     }
 
     #[staticmethod]
     fn unpack(path: PathBuf, text: &str, constants: Vec<u8>) -> Result<Self> {
-        Ok(Self(bindings::unpack(path, text, constants)?, None))
+        Ok(Self(internal::unpack(path, text, constants)?, None))
     }
 
     fn ports(&self) -> PyResult<String> {
@@ -107,12 +107,12 @@ impl Model {
 
     fn compile(&self, py: Python, raw: bool, stream: bool, code: options::Code) -> Result<Compiled> {
         let code = code.options()?;
-        let shapes = detached(py, || bindings::Shapes::new(&self.0, self.1.clone(), code, stream))?;
+        let shapes = detached(py, || internal::Shapes::new(&self.0, self.1.clone(), code, stream))?;
         Ok(Compiled::new(shapes, self.0.inputs(), raw))
     }
 
     fn gauge(&self, py: Python, stream: bool) -> Result<Gauge> {
-        detached(py, || bindings::Gauge::new(&self.0, stream)).map(Gauge)
+        detached(py, || internal::Gauge::new(&self.0, stream)).map(Gauge)
     }
 }
 
@@ -142,7 +142,7 @@ impl Samples {
 }
 
 #[pyclass(frozen)]
-pub struct Gauge(bindings::Gauge);
+pub struct Gauge(internal::Gauge);
 
 #[pymethods]
 impl Gauge {
@@ -163,11 +163,11 @@ impl Statistics {
 
     #[staticmethod]
     fn decode(py: Python, bytes: PyBackedBytes) -> Result<Self> {
-        detached(py, || bindings::decode_statistics(&bytes)).map(Self)
+        detached(py, || internal::decode_statistics(&bytes)).map(Self)
     }
 
     fn encode(&self) -> Cow<'_, [u8]> {
-        bindings::encode_statistics(&self.0).into()
+        internal::encode_statistics(&self.0).into()
     }
 
     fn merged(&self, py: Python, other: &Self) -> Result<Self> {
@@ -177,7 +177,7 @@ impl Statistics {
     }
 
     fn save(&self, py: Python, path: PathBuf) -> Result<()> {
-        detached(py, || bindings::save_statistics(&self.0, &path))
+        detached(py, || self.0.save(path)).map(drop)
     }
 
     fn samples(&self) -> u64 {

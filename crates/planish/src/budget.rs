@@ -3,9 +3,9 @@
 use planish_quant::{Budget, Verdict};
 
 use crate::compare::{Labels, Pass, Tallies, describe};
+use crate::pool::Pool;
 use crate::samples::Bound;
-use crate::shared_runner::SharedRunner;
-use crate::{Error, ErrorKind, Model, Port, Result, Tensor, text};
+use crate::{Error, ErrorKind, Model, Port, Result, Runner, Tensor, text};
 
 /// One sample in so many is held back.
 const HELD_BACK: usize = 4;
@@ -46,7 +46,7 @@ impl Split {
 
 pub(crate) struct Referee<'a> {
     source: &'a Model,
-    float: SharedRunner,
+    float: Pool<Runner>,
     samples: &'a Bound<'a>,
     split: Split,
     budget: Budget,
@@ -152,8 +152,8 @@ impl<'a> Referee<'a> {
     }
 }
 
-fn real_runner(model: &Model, split: Split) -> Result<SharedRunner> {
+fn real_runner(model: &Model, split: Split) -> Result<Pool<Runner>> {
     let mut runner = model.quick_runner()?;
     runner.give_real_values(split.stream);
-    Ok(SharedRunner::new(runner))
+    Ok(Pool::new(runner))
 }

@@ -55,7 +55,7 @@ impl Model {
         self.hold_to(options.max_ram, "RAM", footprint.ram_bytes, &source.ram)?;
         self.hold_to(options.max_flash, "flash", footprint.flash_bytes, &source.flash)?;
         self.stage_c(&staging, file, name, &source)?;
-        Ok(Saved { files: staging.commit()?, footprint: Some(footprint) })
+        Ok(Saved { footprint: Some(footprint), ..staging.commit()? })
     }
 
     pub(crate) fn stage_c(&self, staging: &Staging, file: &Path, name: &str, source: &Source) -> Result<()> {

@@ -7,7 +7,7 @@ use std::{fmt, fs};
 use planish_quant::{Precision, Recipe};
 
 use crate::quantize::{Calibration, Calibrator};
-use crate::staging::Staging;
+use crate::staging::{self, Staging};
 use crate::{ErrorKind, Model, Result, Samples, Saved};
 
 /// What a model's values were on some samples. It stands for them in
@@ -16,10 +16,15 @@ use crate::{ErrorKind, Model, Result, Samples, Saved};
 pub struct Statistics(pub(crate) Arc<planish_quant::Saved>);
 
 impl Statistics {
-    /// Reads a file that [`Model::calibrate_to_file`] wrote.
+    /// Reads a file that [`Statistics::save`] or `planish calibrate` wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let blame = |reason: &dyn fmt::Display| ErrorKind::Samples.in_file(path.as_ref(), reason);
         Self::decode(&fs::read(&path).map_err(|error| blame(&error))?).map_err(|error| blame(&error))
+    }
+
+    /// Writes them as a file.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Saved> {
+        staging::save(path.as_ref(), self.0.encode())
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
@@ -93,18 +98,13 @@ impl Model {
         }
         Gauge::new(self, options.stream)?.measure(samples)
     }
+}
 
-    /// [`Model::calibrate`] into a file.
-    pub fn calibrate_to_file(
-        &self,
-        samples: &Samples,
-        path: impl AsRef<Path>,
-        options: &CalibrateOptions,
-    ) -> Result<Saved> {
-        let (staging, name) = Staging::beside(path.as_ref(), &self.sources_with([samples]))?;
-        staging.write(name, self.calibrate(samples, options)?.0.encode())?;
-        Ok(Saved { files: staging.commit()?, footprint: None })
-    }
+/// [`Model::calibrate`] into a file, which may replace no input.
+pub fn calibrate_to_file(model: &Model, samples: &Samples, path: &Path, options: &CalibrateOptions) -> Result<Saved> {
+    let (staging, name) = Staging::beside(path, &model.sources_with([samples]))?;
+    staging.write(name, model.calibrate(samples, options)?.0.encode())?;
+    staging.commit()
 }
 
 /// A model that is compiled once, to measure many sets of samples.

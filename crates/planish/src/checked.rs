@@ -9,9 +9,8 @@ use crate::compare::{Check, Labels};
 use crate::staging::Staging;
 use crate::{Comparison, Model, QuantizeOptions, Result, Samples, Saved};
 
-/// What [`Model::quantize_to_file`] wrote and measured. It prints as `planish quantize` does.
+/// What [`quantize_to_file`] wrote and measured. It prints as `planish quantize` does.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Quantized {
     /// The files.
     #[serde(flatten)]
@@ -21,30 +20,28 @@ pub struct Quantized {
     pub comparison: Option<Comparison>,
 }
 
-impl Model {
-    /// [`Model::quantize`] and [`Model::save`], with a quick [`Model::compare`] of what was written.
-    pub fn quantize_to_file(
-        &self,
-        calibration: Option<&Samples>,
-        path: impl AsRef<Path>,
-        options: &QuantizeOptions,
-    ) -> Result<Quantized> {
-        let (staging, name) = Staging::beside(path.as_ref(), &self.sources_with(calibration))?;
-        let quantized = self.quantize(calibration, options)?;
-        let written = quantized.stage(&staging, name)?;
-        let check = |samples: &Samples| {
-            let samples = &samples.bind(self)?;
-            let sizes = samples.input_sizes();
-            let (source, other) = (&self.with_sizes(&sizes)?, &quantized.with_sizes(&sizes)?);
-            // What was read back has only the sizes that it was tried at.
-            let result = if quantized.graph().is_static() { &written } else { &quantized };
-            // Outputs come from the file, and layers from memory, where no format has renamed them.
-            let check = Check { source, other, samples, stream: options.stream, is_quick: true };
-            check.run([self.quick_runner()?, result.quick_runner()?], Labels::of(samples, source)?)
-        };
-        let comparison = calibration.map(check).transpose()?.map(|found| found.made_with(&options.effort));
-        Ok(Quantized { saved: Saved { files: staging.commit()?, footprint: None }, comparison })
-    }
+/// [`Model::quantize`] and [`Model::save`], with a quick [`Model::compare`] of what was written.
+pub fn quantize_to_file(
+    model: &Model,
+    calibration: Option<&Samples>,
+    path: &Path,
+    options: &QuantizeOptions,
+) -> Result<Quantized> {
+    let (staging, name) = Staging::beside(path, &model.sources_with(calibration))?;
+    let quantized = model.quantize(calibration, options)?;
+    let written = quantized.stage(&staging, name)?;
+    let check = |samples: &Samples| {
+        let samples = &samples.bind(model)?;
+        let sizes = samples.input_sizes();
+        let (source, other) = (&model.with_sizes(&sizes)?, &quantized.with_sizes(&sizes)?);
+        // What was read back has only the sizes that it was tried at.
+        let result = if quantized.graph().is_static() { &written } else { &quantized };
+        // Outputs come from the file, and layers from memory, where no format has renamed them.
+        let check = Check { source, other, samples, stream: options.stream, is_quick: true };
+        check.run([model.quick_runner()?, result.quick_runner()?], Labels::of(samples, source)?)
+    };
+    let comparison = calibration.map(check).transpose()?.map(|found| found.made_with(&options.effort));
+    Ok(Quantized { saved: staging.commit()?, comparison })
 }
 
 impl fmt::Display for Quantized {

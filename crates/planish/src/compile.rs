@@ -69,7 +69,7 @@ impl Model {
                 crate::fidelity::is_same,
             )?;
         }
-        Ok(Saved { files: staging.commit()?, footprint: None })
+        staging.commit()
     }
 
     pub(crate) fn image(&self, code: &CodeOptions, format: Format) -> Result<Image> {

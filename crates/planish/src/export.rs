@@ -1,37 +1,11 @@
 //! Writes a model as a file, and proves that the file is the model.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use planish_ir::{Node, Op};
-use serde::{Serialize, Serializer};
 
 use crate::staging::{Staging, format_of};
-use crate::{Footprint, LoadOptions, Model, Result, Samples, fidelity, model};
-
-/// What an operation wrote. It prints as a line for each file.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Saved {
-    /// The file that was asked for, and those that go with it.
-    #[serde(serialize_with = "paths_as_text")]
-    pub files: Vec<PathBuf>,
-    /// Only for C source.
-    #[serde(flatten)]
-    pub footprint: Option<Footprint>,
-}
-
-/// JSON has no way to spell a path that is not Unicode, and the work is done by the time it is printed.
-pub(crate) fn paths_as_text<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
-}
-
-impl fmt::Display for Saved {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.files.iter().try_for_each(|file| writeln!(f, "wrote {}", file.display()))?;
-        self.footprint.iter().try_for_each(|footprint| footprint.fmt(f))
-    }
-}
+use crate::{LoadOptions, Model, Result, Samples, Saved, fidelity, load};
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -49,7 +23,7 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<Saved> {
         let (staging, name) = Staging::beside(path.as_ref(), &self.sources)?;
         self.stage(&staging, name)?;
-        Ok(Saved { files: staging.commit()?, footprint: None })
+        staging.commit()
     }
 
     /// Writes the model under `name`, and returns what is read back from there.
@@ -66,7 +40,7 @@ impl Model {
             Format::Text => {
                 let (text, constants) = planish_ir::text::print_with_side_file(&self.module);
                 if !constants.is_empty() {
-                    staging.write(model::side_file(name), constants)?;
+                    staging.write(load::side_file(name), constants)?;
                 }
                 text.into_bytes()
             }
@@ -76,8 +50,9 @@ impl Model {
         }
         let meant = meant.at_trial_sizes()?;
         let options = LoadOptions { shapes: meant.input_shapes(), ..Default::default() };
-        let read_back = model::read(&staging.write(name, contents)?, &options);
-        let (module, file_bytes, ..) = read_back.map_err(|error| self.bug(format_args!("cannot read back {error}")))?;
+        let read_back = load::read(&staging.write(name, contents)?, &options);
+        let Self { module, file_bytes, .. } =
+            read_back.map_err(|error| self.bug(format_args!("cannot read back {error}")))?;
         let written = Self { file_bytes, ..self.with_module(module) };
         meant.check_copy(&written, format)?;
         Ok(written)

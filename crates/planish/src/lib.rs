@@ -25,9 +25,6 @@
 #![warn(missing_docs)]
 
 mod bench;
-#[doc(hidden)]
-#[allow(missing_docs)]
-pub mod bindings;
 mod budget;
 mod build;
 mod c_source;
@@ -39,14 +36,20 @@ mod compile;
 mod error;
 mod export;
 mod fidelity;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod internal;
+mod load;
 mod losses;
 mod model;
 mod native;
 mod observer;
+mod open;
 mod ops;
 mod options;
 mod pipeline;
 mod place;
+mod pool;
 mod quantize;
 mod recipe;
 mod run;
@@ -54,7 +57,6 @@ mod run;
 mod same_results;
 mod samples;
 mod search;
-mod shared_runner;
 mod staging;
 mod summary;
 mod tensor;
@@ -67,22 +69,19 @@ pub use build::{BuildOptions, Figures, Report, SampleSource};
 pub use c_source::Footprint;
 pub use calibrate::{CalibrateOptions, Statistics};
 pub use cargo::CargoOptions;
-pub use checked::Quantized;
 pub use compare::{Accuracy, CompareOptions, Comparison, Layer};
 pub use compile::CompileOptions;
 pub use error::{Error, ErrorKind, Result};
-pub use export::Saved;
 pub use fidelity::Fidelity;
-pub use model::{LoadOptions, Model};
+pub use load::LoadOptions;
+pub use model::Model;
 pub use observer::Observer;
-pub use ops::{OpSupport, Ops, ops};
 pub use options::{CodeOptions, Cpu, Effort, Engine, Io, Rewrites, Rounding, Runtime, Target};
-pub use pipeline::stages;
-pub use place::{Border, Device, Part, PlaceOptions, PlacedOp, Placement, Rewrite};
+pub use place::{AppliedRewrite, Border, Device, Part, PlaceOptions, PlacedOp, Placement};
 pub use quantize::QuantizeOptions;
 pub use recipe::{Budget, Recipe};
 pub use run::{RunOptions, Runner};
 pub use samples::{LabelSource, Layout, PictureSize, Preprocessing, SampleOptions, Samples};
-pub use staging::abandon_outputs;
+pub use staging::Saved;
 pub use summary::{OpCount, Summary};
 pub use tensor::{Element, Port, Tensor};

@@ -7,6 +7,7 @@ use planish_codegen::Image;
 use planish_ir::Tensor;
 use planish_kernel::Program;
 
+use crate::pool::Instance;
 use crate::{Error, ErrorKind, Model, Port, Result};
 
 pub(crate) struct Native {
@@ -38,7 +39,7 @@ impl Native {
 
     /// The same code with a workspace of its own.
     pub fn instance(&self) -> Result<Self> {
-        self.code.instance().map(Self::new).map_err(blame)
+        Instance::instance(&self.code).map(Self::new)
     }
 
     fn new(code: planish_runtime::Model) -> Self {
@@ -76,6 +77,12 @@ impl Native {
                 .map_err(|error| ErrorKind::Internal.because(error))
         };
         self.lent.iter().zip(self.code.outputs()).zip(ports).map(tensor).collect()
+    }
+}
+
+impl Instance for planish_runtime::Model {
+    fn instance(&self) -> Result<Self> {
+        self.instance().map_err(blame)
     }
 }
 

@@ -1,5 +1,7 @@
 //! How long work reports to its caller.
 
+use std::fmt;
+
 /// Hears what planish is doing. A [`Model`](crate::Model) passes its observer on to everything made from it.
 ///
 /// The time of each pass is logged through the `tracing` crate instead.
@@ -14,14 +16,24 @@ pub trait Observer: Send + Sync {
     /// Something went through, but deserves a look.
     fn warning(&self, message: &str) {}
 
-    /// Whether to call [`Observer::dump`] after `stage`, which is one of [`stages`](crate::stages).
+    /// Whether to call [`Observer::dump`] after `stage`, a value of `--dump-after`. Internal.
+    #[doc(hidden)]
     fn wants_dump(&self, stage: &str) -> bool {
         false
     }
 
-    /// The model as text after `stage`. The text is for people, and its form may change.
+    /// The model as text after `stage`. The text is for people, and its form may change. Internal.
+    #[doc(hidden)]
     fn dump(&self, stage: &str, text: &str) {}
 }
 
+impl fmt::Debug for dyn Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}
+
 /// The observer that ignores everything.
-impl Observer for () {}
+pub(crate) struct Silent;
+
+impl Observer for Silent {}

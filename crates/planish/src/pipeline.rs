@@ -9,7 +9,7 @@ use planish_opt::Driver;
 
 use crate::{CodeOptions, Error, ErrorKind, Model, Result, Target};
 
-/// The stages that an [`Observer`](crate::Observer) can ask to see, in the order in which they run.
+/// The stages that `--dump-after` takes, in the order in which they run.
 pub fn stages() -> impl Iterator<Item = &'static str> {
     let mut seen = std::collections::HashSet::new();
     let passes = planish_opt::PASSES.iter().map(|pass| pass.name).filter(move |&name| seen.insert(name));

@@ -5,10 +5,11 @@ use std::time::Instant;
 use planish_ir::{Graph, Node, Op, Tensor};
 use planish_quant::{CallerError, Executable, Precision};
 
+use crate::load::has_extension;
+use crate::pool::Pool;
 use crate::samples::Bound;
 use crate::search::Job;
-use crate::shared_runner::SharedRunner;
-use crate::{Budget, Cpu, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples, model};
+use crate::{Budget, Cpu, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples};
 
 /// How [`Model::quantize`] works.
 #[derive(Clone, Debug, Default)]
@@ -80,7 +81,7 @@ impl Model {
         let unobserved = source.unobserved();
         // Callers reset a fused LSTM with LiteRT's `reset_all_variables`, which would miss the state of a 16-bit loop.
         let keeps_fused_lstms = self.runtime == Runtime::LiteRt
-            && model::has_extension(&self.path, "tflite")
+            && has_extension(&self.path, "tflite")
             && !source.graph().state().is_empty()
             && !matches!(options.recipe, Recipe::File(_));
         if keeps_fused_lstms && options.recipe == Recipe::Int16x8 {
@@ -171,7 +172,7 @@ pub(crate) struct Calibrator<'a>(pub &'a Model);
 
 impl planish_quant::Engine for Calibrator<'_> {
     fn compile(&self, graph: &Graph) -> Result<Executable, CallerError> {
-        let runner = SharedRunner::new(self.0.with_module(graph.clone()).quick_runner()?);
+        let runner = Pool::new(self.0.with_module(graph.clone()).quick_runner()?);
         Ok(Box::new(move |inputs| Ok(runner.with(|runner| runner.run_stored(inputs))?)))
     }
 }

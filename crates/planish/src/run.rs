@@ -1,5 +1,6 @@
 //! Runs a model, on either engine.
 
+use std::fmt;
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::Path;
@@ -8,7 +9,9 @@ use planish_data::Results;
 use planish_ir::Module;
 
 use crate::native::Native;
-use crate::samples::{self, Bound, OpenRunner};
+use crate::open::OpenRunner;
+use crate::pool::Instance;
+use crate::samples::{self, Bound};
 use crate::staging::{Staging, cannot_write, format_of};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Tensor};
 
@@ -108,7 +111,7 @@ impl Model {
         })?;
         let file = File::create(staging.reserve(name)?).map_err(unwritable)?;
         results.finish(BufWriter::new(file)).map_err(unwritable)?;
-        Ok(Saved { files: staging.commit()?, footprint: None })
+        staging.commit()
     }
 
     /// Fails unless what was read back from disk computes what was meant to be written.
@@ -140,19 +143,26 @@ fn npz_key(index: usize, name: &str) -> String {
     if climbs || name.contains(char::is_control) || name.len() > 4096 { format!("arr_{index}") } else { name.into() }
 }
 
-impl Runner {
-    pub(crate) fn new(model: &Model, machine: Machine) -> Self {
-        Self { model: model.clone(), machine, raw: false, stream: false }
-    }
-
-    /// A runner of the same code, in its first state.
-    pub(crate) fn instance(&self) -> Result<Self> {
+impl Instance for Runner {
+    fn instance(&self) -> Result<Self> {
         let machine = match &self.machine {
             Machine::Native(native) => Machine::Native(native.instance()?),
             Machine::Reference(module, _) => Machine::Reference(module.clone(), module.main().state().to_vec()),
             Machine::Open(open) => Machine::Open(open.instance()),
         };
         Ok(Self { model: self.model.clone(), machine, ..*self })
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").field("model", &self.model).finish_non_exhaustive()
+    }
+}
+
+impl Runner {
+    pub(crate) fn new(model: &Model, machine: Machine) -> Self {
+        Self { model: model.clone(), machine, raw: false, stream: false }
     }
 
     pub(crate) fn give_real_values(&mut self, stream: bool) {

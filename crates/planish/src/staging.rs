@@ -1,11 +1,36 @@
 //! Output files appear whole and checked, or not at all.
 
-use std::fs;
-use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fmt, fs, io};
 
-use crate::{Error, ErrorKind, Result};
+use serde::{Serialize, Serializer};
+
+use crate::{Error, ErrorKind, Footprint, Result};
+
+/// What an operation wrote. It prints as a line for each file.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The file that was asked for, and those that go with it.
+    #[serde(serialize_with = "paths_as_text")]
+    pub files: Vec<PathBuf>,
+    /// Only for C source.
+    #[serde(flatten)]
+    pub footprint: Option<Footprint>,
+}
+
+/// JSON has no way to spell a path that is not Unicode, and the work is done by the time it is printed.
+pub(crate) fn paths_as_text<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
+}
+
+impl fmt::Display for Saved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.files.iter().try_for_each(|file| writeln!(f, "wrote {}", file.display()))?;
+        self.footprint.iter().try_for_each(|footprint| footprint.fmt(f))
+    }
+}
 
 /// The folder of every [`Staging`] that is alive. Whoever makes, commits or removes one holds the lock.
 static SCRATCH_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -80,7 +105,7 @@ impl Staging {
     }
 
     /// Moves every staged file into place, and returns where they are.
-    pub fn commit(self) -> Result<Vec<PathBuf>> {
+    pub fn commit(self) -> Result<Saved> {
         let failed = |error| cannot_write(&self.destination, error);
         let entries = fs::read_dir(&self.scratch).map_err(failed)?.map(|entry| Ok(entry?.file_name()));
         let mut names = entries.collect::<io::Result<Vec<_>>>().map_err(failed)?;
@@ -97,7 +122,7 @@ impl Staging {
         for (path, target) in staged.iter().zip(&targets) {
             fs::rename(path, target).map_err(|error| cannot_write(target, error))?;
         }
-        Ok(targets)
+        Ok(Saved { files: targets, footprint: None })
     }
 }
 
@@ -108,6 +133,13 @@ impl Drop for Staging {
         // The command has a result of its own to report.
         let _ = fs::remove_dir_all(&self.scratch);
     }
+}
+
+/// Writes an output that is one file, and needs no check.
+pub(crate) fn save(path: &Path, contents: impl AsRef<[u8]>) -> Result<Saved> {
+    let (staging, name) = Staging::beside(path, &[])?;
+    staging.write(name, contents)?;
+    staging.commit()
 }
 
 /// The absolute path, free of links and `..`, that `folder` has once its missing parts are made.

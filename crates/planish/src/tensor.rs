@@ -11,15 +11,42 @@ use crate::{ErrorKind, Result};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor(pub(crate) planish_ir::Tensor);
 
-/// A Rust type that a [`Tensor`] can hold: `f32`, `i8`, `u8`, `i16`, `i32`, `i64` or `half::f16`.
-pub trait Element: planish_ir::Scalar {}
+/// A Rust type that a [`Tensor`] can hold: `f32`, `i8`, `u8`, `i16`, `i32` or `i64`. No other can implement it.
+pub trait Element: sealed::Sealed {}
 
-impl<T: planish_ir::Scalar> Element for T {}
+mod sealed {
+    /// What a tensor needs of its elements, with no bound that would make the graph's traits a part of the API.
+    pub trait Sealed: Sized {
+        fn vector(values: Vec<Self>) -> super::Tensor;
+        fn values(tensor: &super::Tensor) -> Option<&[Self]>;
+    }
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtypes:pat),*) => {$(
+        impl Element for $rust {}
+
+        impl sealed::Sealed for $rust {
+            fn vector(values: Vec<Self>) -> Tensor {
+                Tensor(planish_ir::Tensor::vector(values))
+            }
+
+            fn values(tensor: &Tensor) -> Option<&[Self]> {
+                matches!(tensor.0.dtype(), $dtypes).then(|| tensor.0.values())
+            }
+        }
+    )*};
+}
+
+elements! {
+    f32 => DType::F32, i8 => DType::I8, u8 => DType::U8 | DType::Bool,
+    i16 => DType::I16, i32 => DType::I32, i64 => DType::I64
+}
 
 impl Tensor {
     /// Fails unless `values` fills `shape`.
     pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
-        planish_ir::Tensor::vector(values).reshaped(shape).map(Self).map_err(|error| ErrorKind::Usage.because(error))
+        T::vector(values).0.reshaped(shape).map(Self).map_err(|error| ErrorKind::Usage.because(error))
     }
 
     /// The size of each axis.
@@ -29,8 +56,12 @@ impl Tensor {
 
     /// The elements, if they are of type `T`. Booleans read as `u8`.
     pub fn values<T: Element>(&self) -> Option<&[T]> {
-        let dtype = self.0.dtype();
-        (dtype == T::DTYPE || (dtype, T::DTYPE) == (DType::Bool, DType::U8)).then(|| self.0.values())
+        T::values(self)
+    }
+
+    /// The elements of any type, `f16` too, as little-endian bytes.
+    pub fn bytes(&self) -> &[u8] {
+        self.0.bytes()
     }
 }
 

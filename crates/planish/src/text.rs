@@ -22,6 +22,11 @@ pub(crate) fn decibels(ratio: f64) -> String {
     if ratio == crate::fidelity::EXACT_DB { "exact".to_owned() } else { format!("{ratio:.1} dB") }
 }
 
+/// The first `length` letters of a name. Converters join the names of all that they fuse.
+pub(crate) fn shortened(name: &str, length: usize) -> String {
+    name.chars().take(length).chain(name.chars().nth(length).map(|_| '…')).collect()
+}
+
 /// Rows of cells. It prints with its columns lined up.
 pub(crate) struct Table {
     /// A `<` or `>` for each column: the side that its cells keep to.

@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bench::Timer;
 use crate::native::Native;
-use crate::staging::Staging;
-use crate::{ErrorKind, Model, Result};
+use crate::{ErrorKind, Model, Result, staging};
 
 const VERSION: u32 = 1;
 const ROUNDS: usize = 30;
@@ -42,9 +41,7 @@ fn load(path: &Path) -> Result<BTreeMap<String, Tile>> {
 fn save(path: &Path, tiles: &BTreeMap<String, Tile>) -> Result<()> {
     let tiles = tiles.iter().map(|(key, tile)| (key.clone(), (tile.pixels, tile.vectors))).collect();
     let text = serde_json::to_string_pretty(&File { version: VERSION, tiles });
-    let (staging, name) = Staging::beside(path, &[])?;
-    staging.write(name, text.map_err(|error| ErrorKind::Internal.because(error))? + "\n")?;
-    staging.commit().map(drop)
+    staging::save(path, text.map_err(|error| ErrorKind::Internal.because(error))? + "\n").map(drop)
 }
 
 impl Model {

@@ -134,7 +134,7 @@ impl Model {
             files: vec![],
         };
         staging.write("report.html", page::html(&report))?;
-        report.files = staging.commit()?;
+        report.files = staging.commit()?.files;
         Ok(report)
     }
 }

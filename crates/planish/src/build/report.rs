@@ -39,7 +39,7 @@ pub struct Report {
     /// What deserves a look. The observer has heard the same.
     pub warnings: Vec<String>,
     /// Everything that was written.
-    #[serde(serialize_with = "crate::export::paths_as_text")]
+    #[serde(serialize_with = "crate::staging::paths_as_text")]
     pub files: Vec<PathBuf>,
 }
 

@@ -2,7 +2,7 @@
 
 use planish_ir::{DType, Graph};
 
-use super::text::{ranked, shortened};
+use super::text::{NAME_LENGTH, ranked};
 use super::{Comparison, GOOD_SQNR_DB, Layer};
 use crate::{Effort, Fidelity, text};
 
@@ -24,7 +24,7 @@ pub(super) fn advice(outputs: &[Fidelity], layers: &[Layer], other: &Graph) -> V
     // The cause comes first in the model: what follows a bad range inherits it.
     let suspects = layers.iter().enumerate().filter(|(at, layer)| layer.op == "input" || worst[..1].contains(at));
     let diagnose = |(_, layer): (_, &Layer)| {
-        let ([least, greatest], name) = (layer.range?, shortened(&layer.name));
+        let ([least, greatest], name) = (layer.range?, text::shortened(&layer.name, NAME_LENGTH));
         let used = layer.histogram.iter().skip_while(|&&count| count == 0).copied().collect::<Vec<_>>();
         let span = used.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
         if layer.clipped > MUCH_CLIPPED {

@@ -19,8 +19,8 @@ pub(crate) use tallies::{Tallies, describe};
 pub(crate) use text::{findings, outputs_table};
 
 use crate::fidelity::Tally;
+use crate::pool::Pool;
 use crate::samples::Bound;
-use crate::shared_runner::SharedRunner;
 use crate::{CodeOptions, ErrorKind, Fidelity, Model, Port, Result, RunOptions, Runner, Samples};
 
 /// Below this, the error is a third of the signal.
@@ -112,7 +112,7 @@ impl Check<'_> {
         runners.iter_mut().for_each(|runner| runner.give_real_values(self.stream));
         let is_wanted = |position| if self.stream { position < count } else { is_picked(position, count, total) };
         let pass = Pass { source: self.source, samples: self.samples, stream: self.stream, task: "comparing" };
-        pass.run(runners.map(SharedRunner::new).each_ref(), is_wanted, |position, sample, [wanted, got]| {
+        pass.run(runners.map(Pool::new).each_ref(), is_wanted, |position, sample, [wanted, got]| {
             tallies.add(&wanted, &got);
             if let Some(labels) = &mut labels {
                 labels.score(position, [&wanted[0], &got[0]]);

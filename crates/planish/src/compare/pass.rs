@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 
+use crate::pool::Pool;
 use crate::samples::Bound;
-use crate::shared_runner::SharedRunner;
-use crate::{Model, Port, Result, Tensor};
+use crate::{Model, Port, Result, Runner, Tensor};
 
 pub(crate) struct Pass<'a> {
     /// The samples are bound to it, and its observer hears how far `task` has come.
@@ -20,7 +20,7 @@ impl Pass<'_> {
     /// Samples run on all cores, and are then counted in their order, so that no figure depends on the machine.
     pub fn run(
         &self,
-        runners: [&SharedRunner; 2],
+        runners: [&Pool<Runner>; 2],
         is_wanted: impl Fn(usize) -> bool,
         mut count: impl FnMut(usize, Vec<Tensor>, [Vec<Tensor>; 2]),
     ) -> Result<()> {

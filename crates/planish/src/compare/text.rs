@@ -8,7 +8,8 @@ use crate::text::{self, Table};
 
 /// How many layers are printed for their effect, and how many for their own error.
 const WORST: usize = 3;
-const NAME_LENGTH: usize = 60;
+/// JSON and the page have the whole name.
+pub(super) const NAME_LENGTH: usize = 60;
 
 pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
     let mut table = Table::new("<>>", &["output", "SQNR", "top-1 agreement"]);
@@ -17,11 +18,6 @@ pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
         table.push([output.output.clone(), text::decibels(output.sqnr_db), agreement]);
     }
     table
-}
-
-/// Converters join the names of all that they fuse. JSON and the page have the whole.
-pub(super) fn shortened(name: &str) -> String {
-    name.char_indices().nth(NAME_LENGTH).map_or_else(|| name.to_owned(), |(end, _)| format!("{}…", &name[..end]))
 }
 
 pub(super) fn ranked(layers: &[Layer], figure: fn(&Layer) -> f64) -> Vec<usize> {
@@ -39,7 +35,13 @@ pub(crate) fn findings(layers: &[Layer], advice: &[String]) -> String {
     for (_, &at) in by_effect.iter().enumerate().filter(|(rank, at)| *rank < WORST || by_own.contains(at)) {
         let layer = &layers[at];
         let (effect, own) = (text::decibels(layer.effect_sqnr_db), text::decibels(layer.own_sqnr_db));
-        table.push([effect, own, text::percent(layer.clipped), layer.op.clone(), shortened(&layer.name)]);
+        table.push([
+            effect,
+            own,
+            text::percent(layer.clipped),
+            layer.op.clone(),
+            text::shortened(&layer.name, NAME_LENGTH),
+        ]);
     }
     let table = (!layers.is_empty()).then(|| format!("{table}\n"));
     table.into_iter().chain(advice.iter().map(|advice| format!("advice: {advice}\n"))).collect()

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 
 use planish_ir::{DType, Graph, Op};
 use serde::Serialize;
@@ -15,7 +14,6 @@ const SAMPLES: &str = include_str!("samples.txt");
 
 /// What planish does with each op. It prints as a table and three lists.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Ops {
     /// The ops of planish's own graph.
     pub graph: Vec<OpSupport>,
@@ -29,7 +27,6 @@ pub struct Ops {
 
 /// The types in which a plain use of an op reaches each destination. `int8` is what the quantizer makes of it.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct OpSupport {
     /// The name in the text form and in messages.
     pub name: &'static str,
@@ -62,18 +59,7 @@ fn sample(values: &str, node: &str) -> Result<Model> {
     let text = format!("pir 1\nfunc @main({inputs}) {{\n{constants}\n{results} = {node}\nreturn {results}\n}}");
     let module =
         planish_ir::text::parse(&text, None).map_err(|error| ErrorKind::Internal.in_file(Path::new(node), error))?;
-    Ok(Model {
-        found_recipe: None,
-        module,
-        path: node.into(),
-        file_bytes: 0,
-        sources: vec![],
-        observer: Arc::new(()),
-        stop_after: None,
-        is_stand_in: false,
-        extras: Default::default(),
-        runtime: Runtime::default(),
-    })
+    Ok(Model::new(module, node))
 }
 
 /// Whether floats occur only at the ports.

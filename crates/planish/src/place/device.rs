@@ -8,8 +8,7 @@ use planish_kernel::{Arch, Cpu};
 use planish_quant::Precision;
 use serde::Serialize;
 
-use crate::staging::Staging;
-use crate::{CodeOptions, ErrorKind, Result, Saved, Target};
+use crate::{CodeOptions, ErrorKind, Result, Saved, Target, staging};
 
 /// A CPU or an accelerator: which ops it runs, and how fast. It prints as its TOML file.
 #[derive(Clone, Debug, Serialize)]
@@ -52,9 +51,7 @@ impl Device {
 
     /// Writes its file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<Saved> {
-        let (staging, name) = Staging::beside(path.as_ref(), &[])?;
-        staging.write(name, &self.text)?;
-        Ok(Saved { files: staging.commit()?, footprint: None })
+        staging::save(path.as_ref(), &self.text)
     }
 
     pub(super) fn path(&self) -> Option<&Path> {

@@ -28,7 +28,7 @@ impl Device {
         let options = BenchOptions { code: code.clone(), ..Default::default() };
         let time = |&probe: &Probe| {
             let graph = probe.graph().map_err(|error| ErrorKind::Internal.because(error))?;
-            Ok((probe, Model::of_graph(graph.clone()).bench(&options)?.latency_us, graph))
+            Ok((probe, Model::new(graph.clone(), "").bench(&options)?.latency_us, graph))
         };
         let probes = [Probe::Launch, Probe::Bytes, Probe::LargeWeights].iter().chain(each.as_flattened());
         let timings = probes.map(time).collect::<Result<Vec<_>>>()?;

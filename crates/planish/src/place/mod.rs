@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub use device::Device;
 pub(crate) use device::runs_in;
 use planish_place::{CPU, Request};
-pub use report::{Border, Part, PlacedOp, Placement, Rewrite};
+pub use report::{AppliedRewrite, Border, Part, PlacedOp, Placement};
 
 use crate::staging::Staging;
 use crate::{CodeOptions, ErrorKind, Model, Result, Rewrites, Samples, compile, fidelity};
@@ -94,7 +94,7 @@ impl Model {
             whole.stage(&staging, format!("{}.placed.tflite", report.name).as_ref())?;
         }
         staging.write("report.html", page::html(&report))?;
-        report.files = staging.commit()?;
+        report.files = staging.commit()?.files;
         Ok(report)
     }
 

@@ -35,9 +35,9 @@ pub struct Placement {
     /// The tensors that move between devices.
     pub borders: Vec<Border>,
     /// The rewrites that were made.
-    pub rewrites: Vec<Rewrite>,
+    pub rewrites: Vec<AppliedRewrite>,
     /// What was written.
-    #[serde(serialize_with = "crate::export::paths_as_text")]
+    #[serde(serialize_with = "crate::staging::paths_as_text")]
     pub files: Vec<PathBuf>,
 }
 
@@ -95,7 +95,7 @@ pub struct Border {
 /// An op that was given another form, for a device.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Rewrite {
+pub struct AppliedRewrite {
     /// Which rewrite it was.
     pub rule: String,
     /// The op's name, which the new ops keep.
@@ -154,7 +154,7 @@ impl Placement {
             bytes: bytes(border.value),
             time_us: border.time,
         };
-        let rewrite = |made: &planish_place::Applied| Rewrite {
+        let rewrite = |made: &planish_place::Applied| AppliedRewrite {
             rule: made.rule.into(),
             name: made.node.clone(),
             rounds: made.rounds,
@@ -192,7 +192,7 @@ impl Placement {
             borders.push([from.clone(), to.clone(), text::count(*bytes), text::time(*time_us), shown(tensor)]);
         }
         let mut rewrites = Table::new("<<<", &["rewrite", "results", "op"]);
-        for Rewrite { rule, name, rounds } in &self.rewrites {
+        for AppliedRewrite { rule, name, rounds } in &self.rewrites {
             rewrites.push([rule.clone(), if *rounds { "round anew" } else { "the same" }.into(), shown(name)]);
         }
         let mut alike: Vec<Vec<&PlacedOp>> = vec![];
@@ -226,8 +226,7 @@ fn reason(placed: &Placed, devices: &[String]) -> String {
 }
 
 pub(super) fn shown(name: &str) -> String {
-    let letters = name.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter });
-    letters.take(SHOWN_NAME).chain(name.chars().nth(SHOWN_NAME).map(|_| '…')).collect()
+    text::shortened(name, SHOWN_NAME).replace(char::is_control, "\u{fffd}")
 }
 
 impl fmt::Display for Placement {

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub(crate) use bound::Bound;
-pub(crate) use open_sizes::OpenRunner;
 use planish_data::Spool;
 use planish_ir::DType;
 pub use preprocessing::{Layout, PictureSize, Preprocessing};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{Error, ErrorKind, Model, Port, Result, Tensor};
+use crate::staging::cannot_write;
+use crate::{Error, Model, Port, Result, Tensor};
 
 /// A damaged file can claim any size, and a failed allocation would end the process.
 const MAX_RANDOM_ELEMENTS: usize = 1 << 28;
@@ -87,7 +87,7 @@ impl Samples {
 
     /// As [`Samples::from_tensors`], but drains `samples` into a temporary file, up to their first error.
     pub fn spool<E: From<Error>>(samples: impl IntoIterator<Item = Result<Vec<Tensor>, E>>) -> Result<Self, E> {
-        let failed = |error| ErrorKind::System.in_file(&std::env::temp_dir(), format_args!("cannot write: {error}"));
+        let failed = |error| cannot_write(&std::env::temp_dir(), error);
         let mut spool = Spool::new().map_err(failed)?;
         for sample in samples {
             spool.push(&sample?.into_iter().map(|tensor| tensor.0).collect::<Vec<_>>()).map_err(failed)?;

@@ -175,7 +175,7 @@ fn dumps_and_logs_go_to_standard_error() {
     let stages: Vec<&str> = dumped.lines().filter_map(|line| line.strip_prefix("// after ")).collect();
     let passes: Vec<&str> = planish_opt::PASSES.iter().map(|pass| pass.name).collect();
     assert_eq!(stages, [&["import"], &passes[..], &["plan", "kernels"]].concat());
-    assert!(stages.iter().all(|&dumped| planish::stages().any(|stage| stage == dumped)));
+    assert!(stages.iter().all(|&dumped| planish::internal::stages().any(|stage| stage == dumped)));
     let (stdout, stderr) = sandbox.expect(0, &format!("{compile} --dump-after plan -v --json"));
     assert!(serde_json::from_str::<serde_json::Value>(&stdout).is_ok());
     assert_eq!(stderr.matches("// after ").count(), 1);

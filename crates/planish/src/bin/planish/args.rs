@@ -25,7 +25,7 @@ pub struct Cli {
     pub log_format: super::log::LogFormat,
     /// Print the model to standard error after this stage; repeats
     #[arg(long, global = true, value_name = "STAGE", help_heading = "Output")]
-    #[arg(value_parser = PossibleValuesParser::new(planish::stages().chain(["all"])))]
+    #[arg(value_parser = PossibleValuesParser::new(planish::internal::stages().chain(["all"])))]
     pub dump_after: Vec<String>,
 }
 

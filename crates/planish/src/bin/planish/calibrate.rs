@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use clap::Args;
-use planish::{CalibrateOptions, Model, Samples, Saved, Statistics};
+use planish::{CalibrateOptions, Model, Samples, Saved, Statistics, internal};
 
 use super::sampling::Sampling;
 
@@ -39,7 +39,7 @@ impl Calibrate {
         let (mut sample_options, mut options) = (self.sampling.options(), CalibrateOptions::default());
         (sample_options.shard, options.stream) = (Some(self.shard), self.stream);
         let samples = Samples::file(self.calibration).with(sample_options);
-        self.sampling.model(model)?.calibrate_to_file(&samples, self.output, &options)
+        internal::calibrate_to_file(&self.sampling.model(model)?, &samples, &self.output, &options)
     }
 }
 

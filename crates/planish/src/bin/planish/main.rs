@@ -19,7 +19,7 @@ use args::{Cli, Command, Source};
 use clap::FromArgMatches;
 use planish::{
     BenchOptions, BuildOptions, CompareOptions, CompileOptions, ErrorKind, LoadOptions, Model, Observer, RunOptions,
-    Runtime,
+    Runtime, internal,
 };
 use sampling::{Sampling, is_open};
 use terminal::Terminal;
@@ -83,7 +83,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
                 terminal,
             )?;
         }
-        Command::Inspect { source, dot: true, .. } => terminal.result(&load(source)?.optimize()?.dot())?,
+        Command::Inspect { source, dot: true, .. } => terminal.result(&internal::dot(&load(source)?.optimize()?))?,
         Command::Inspect { source, code, .. } => terminal.result(&load(source)?.summary(&code.options())?)?,
         Command::Convert { source, output, runtime } => {
             // The source's weights are freed before the file is written.
@@ -94,14 +94,15 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             let (samples, mut options) = (calibration.map(|path| sampling.samples(path)), quantize.options());
             options.statistics = calibrate::merge(&stats)?;
             options.cpu = cpu;
-            let job =
-                |model: Model| model.for_runtime(runtime.clone()).quantize_to_file(samples.as_ref(), &output, &options);
+            let job = |model: Model| {
+                internal::quantize_to_file(&model.for_runtime(runtime.clone()), samples.as_ref(), &output, &options)
+            };
             terminal.result(&sampling.on_model(|open| load_as(source.clone(), open), job)?)?;
         }
         Command::Calibrate { source, calibrate } => terminal.result(&calibrate.run(load(source)?)?)?,
         Command::Completions { shell } => manual::completions(shell)?,
         Command::Place { source, place } => place.run(source.map(load).transpose()?, terminal)?,
-        Command::Ops => terminal.result(&planish::ops()?)?,
+        Command::Ops => terminal.result(&internal::ops()?)?,
         Command::Compile { source, output, name, max_ram, max_flash, code } => {
             let mut options = CompileOptions::default();
             (options.name, options.code) = (name, code.options());

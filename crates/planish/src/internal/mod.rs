@@ -1,22 +1,25 @@
-//! What the Python package needs beyond the public API. It is internal, and changes without notice.
+//! What the command and the Python package need beyond the public API. It changes without notice.
 
 mod shapes;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 pub use planish_ir::DType;
 pub use shapes::{Code, Origin, Shapes};
 
 pub use crate::build::comparison_html as html;
-pub use crate::calibrate::Gauge;
-use crate::staging::Staging;
+pub use crate::calibrate::{Gauge, calibrate_to_file};
+pub use crate::checked::{Quantized, quantize_to_file};
+pub use crate::ops::{OpSupport, Ops, ops};
+pub use crate::pipeline::stages;
+pub use crate::staging::abandon_outputs;
+use crate::staging::cannot_write;
 use crate::{Accuracy, Comparison, Error, ErrorKind, Fidelity, LoadOptions, Model, Port, Result, Statistics, Tensor};
 
 /// [`Model::load_with`] for the contents of a TFLite or ONNX file.
 pub fn load_bytes(bytes: &[u8], options: &LoadOptions) -> Result<Model> {
     const NAME: &str = "<bytes>";
-    let failed = |error| ErrorKind::System.in_file(&std::env::temp_dir(), format_args!("cannot write: {error}"));
+    let failed = |error| cannot_write(&std::env::temp_dir(), error);
     // A folder of its own, since an ONNX file may name files beside it.
     let folder = tempfile::tempdir().map_err(failed)?;
     let path = folder.path().join(if bytes.get(4..8) == Some(b"TFL3") { "model.tflite" } else { "model.onnx" });
@@ -34,18 +37,7 @@ pub fn pack(model: &Model) -> (PathBuf, String, Vec<u8>) {
 pub fn unpack(path: PathBuf, text: &str, constants: Vec<u8>) -> Result<Model> {
     let module = planish_ir::text::parse(text, Some(constants.into()));
     let module = module.map_err(|error| ErrorKind::Internal.because(error.render(&path.to_string_lossy(), text)))?;
-    Ok(Model {
-        module,
-        path,
-        file_bytes: 0,
-        sources: vec![],
-        observer: Arc::new(()),
-        stop_after: None,
-        is_stand_in: false,
-        found_recipe: None,
-        extras: Default::default(),
-        runtime: Default::default(),
-    })
+    Ok(Model::new(module, path))
 }
 
 pub fn encode_statistics(statistics: &Statistics) -> Vec<u8> {
@@ -56,10 +48,9 @@ pub fn decode_statistics(bytes: &[u8]) -> Result<Statistics> {
     Statistics::decode(bytes)
 }
 
-pub fn save_statistics(statistics: &Statistics, path: &Path) -> Result<()> {
-    let (staging, name) = Staging::beside(path, &[])?;
-    staging.write(name, statistics.0.encode())?;
-    staging.commit().map(drop)
+/// The graph as a drawing, in Graphviz's DOT language.
+pub fn dot(model: &Model) -> String {
+    planish_ir::text::print_dot(&model.module)
 }
 
 /// A comparison without layers, from each output's name, signal, noise and agreement.
@@ -91,10 +82,6 @@ pub fn is_quantized(port: &Port) -> bool {
 
 pub fn tensor(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
     planish_ir::Tensor::from_bytes(dtype, shape, bytes.to_vec()).map(Tensor).map_err(|e| ErrorKind::Samples.because(e))
-}
-
-pub fn bytes(tensor: &Tensor) -> &[u8] {
-    tensor.0.bytes()
 }
 
 /// A tensor in the type that `port` stores.

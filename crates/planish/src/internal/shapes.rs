@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use planish_runtime::Weights;
 
 use crate::native::blame;
+use crate::pool::Pool;
 use crate::{CodeOptions, ErrorKind, LoadOptions, Model, Port, Result};
 
 type Read = dyn Fn(&LoadOptions) -> Result<Model> + Send + Sync;
@@ -48,13 +49,7 @@ pub struct Code {
     streams: bool,
     /// A run that finds it busy takes a spare, unless it needs the state that this one has.
     first: Mutex<planish_runtime::Model>,
-    spares: Mutex<Spares>,
-}
-
-struct Spares {
-    /// It never runs, so its workspace takes no memory.
-    pattern: planish_runtime::Model,
-    idle: Vec<planish_runtime::Model>,
+    spares: Pool<planish_runtime::Model>,
 }
 
 /// An observer may unwind through a holder, and none leaves anything half done.
@@ -109,7 +104,7 @@ impl Shapes {
             inputs: sizes,
             outputs: model.outputs().into_iter().zip(first.outputs().iter().map(|port| port.shape.clone())).collect(),
             streams: self.streams,
-            spares: Mutex::new(Spares { pattern: first.instance().map_err(blame)?, idle: vec![] }),
+            spares: Pool::new(first.instance().map_err(blame)?),
             first: Mutex::new(first),
         });
         lock(&self.compiled).push(code.clone());
@@ -141,11 +136,6 @@ impl Code {
         if let Ok(mut first) = self.first.try_lock() {
             return afresh(&mut first);
         }
-        let mut spares = lock(&self.spares);
-        let mut spare = spares.idle.pop().map_or_else(|| spares.pattern.instance(), Ok).map_err(blame)?;
-        drop(spares);
-        let result = afresh(&mut spare);
-        lock(&self.spares).idle.push(spare);
-        result
+        self.spares.with(afresh)
     }
 }
