@@ -17,6 +17,12 @@ const ROUNDS: usize = 30;
 /// A candidate must save this share of the time of the cost model's choice. Less is noise.
 const LEAST_GAIN: f64 = 0.02;
 
+/// Read first, since a later version may give its other fields other types.
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
 /// One file may serve many models and CPUs.
 #[derive(Serialize, Deserialize)]
 struct File {
@@ -29,13 +35,13 @@ struct File {
 fn load(path: &Path) -> Result<BTreeMap<String, Tile>> {
     let refuse = |problem: String| ErrorKind::System.in_file(path, problem);
     let bytes = std::fs::read(path).map_err(|error| refuse(format!("cannot read: {error}")))?;
-    match serde_json::from_slice(&bytes) {
-        Ok(File { version: VERSION, tiles }) => {
-            Ok(tiles.into_iter().map(|(key, (pixels, vectors))| (key, Tile { pixels, vectors })).collect())
-        }
-        Ok(File { version, .. }) => Err(refuse(format!("version {version} of tuning files needs a newer planish"))),
-        Err(error) => Err(refuse(format!("not a tuning file ({error}); name a new file to tune afresh"))),
+    let malformed = |error| refuse(format!("not a tuning file ({error}); name a new file to tune afresh"));
+    let Header { version } = serde_json::from_slice(&bytes).map_err(malformed)?;
+    if version != VERSION {
+        return Err(refuse(format!("version {version} of tuning files needs a newer planish")));
     }
+    let File { tiles, .. } = serde_json::from_slice(&bytes).map_err(malformed)?;
+    Ok(tiles.into_iter().map(|(key, (pixels, vectors))| (key, Tile { pixels, vectors })).collect())
 }
 
 fn save(path: &Path, tiles: &BTreeMap<String, Tile>) -> Result<()> {

@@ -98,7 +98,7 @@ fn the_manifest_is_that_of_version_1() {
     let sandbox = with_chain();
     sandbox.ok(&format!("{SPLIT} --target c"));
     let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-    assert_eq!(parse(&sandbox.text("out/net.manifest.json")), parse(include_str!("manifest-v1.json")));
+    assert_eq!(parse(&sandbox.text("out/net.manifest.json")), parse(include_str!("../fixtures/manifest-1.json")));
 }
 
 #[test]

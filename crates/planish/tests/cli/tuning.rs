@@ -40,6 +40,6 @@ fn tuning_changes_no_result_and_builds_repeat() {
 fn another_file_is_not_overwritten() {
     let sandbox = Sandbox::new();
     sandbox.refuses(1, "compile digits.tflite --tune few.npz -o net.o", &["few.npz", "not a tuning file"]);
-    sandbox.write("later.json", r#"{"version": 2}"#);
+    sandbox.write("later.json", r#"{"version": 2, "tiles": []}"#);
     sandbox.refuses(1, "compile digits.tflite --tune later.json -o net.o", &["later.json", "newer"]);
 }
