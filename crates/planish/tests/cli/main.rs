@@ -1,6 +1,7 @@
 //! planish as its users meet it: the binary, the files that it writes, and the Rust API.
 
 mod api;
+mod architecture;
 mod bad_input;
 mod budget;
 mod c_source;
