@@ -62,3 +62,22 @@ fn errors_say_what_is_at_fault() {
     let no_samples = model.quantize(Some(&Samples::from_tensors(vec![])), &QuantizeOptions::default());
     assert_eq!(no_samples.unwrap_err().kind(), ErrorKind::Samples);
 }
+
+#[test]
+fn a_tensor_gives_its_bytes_and_only_its_own_type() {
+    let tensor = Tensor::new(&[2], vec![1i16, -2]).unwrap();
+    assert_eq!(tensor.bytes(), [1, 0, 0xfe, 0xff]);
+    assert_eq!((tensor.values::<i16>(), tensor.values::<u8>()), (Some(&[1, -2][..]), None));
+}
+
+#[test]
+fn statistics_are_saved_as_the_command_saves_them() {
+    let sandbox = Sandbox::new();
+    let (model, samples) =
+        (Model::load(sandbox.path("digits.tflite")).unwrap(), Samples::file(sandbox.path("few.npz")));
+    let mut whole = planish::SampleOptions::default();
+    whole.shard = Some((0, 1));
+    model.calibrate(&samples.with(whole), &Default::default()).unwrap().save(sandbox.path("api.stats")).unwrap();
+    sandbox.ok("calibrate digits.tflite --calibration few.npz -o command.stats");
+    assert!(sandbox.read("api.stats") == sandbox.read("command.stats"));
+}
