@@ -24,62 +24,43 @@
 
 #![warn(missing_docs)]
 
-mod bench;
-mod budget;
 mod build;
-mod c_source;
-mod calibrate;
-mod cargo;
-mod checked;
 mod compare;
 mod compile;
 mod error;
-mod export;
-mod fidelity;
+mod files;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod internal;
-mod load;
-mod losses;
 mod model;
-mod native;
 mod observer;
-mod open;
 mod ops;
 mod options;
-mod pipeline;
 mod place;
-mod pool;
 mod quantize;
-mod recipe;
 mod run;
-#[cfg(test)]
-mod same_results;
 mod samples;
-mod search;
 mod staging;
 mod summary;
 mod tensor;
 mod text;
-mod tflite;
-mod tuning;
 
-pub use bench::{BenchOptions, Benchmark, Profile, Step};
 pub use build::{BuildOptions, Figures, Report, SampleSource};
-pub use c_source::Footprint;
-pub use calibrate::{CalibrateOptions, Statistics};
-pub use cargo::CargoOptions;
+pub use compare::fidelity::Fidelity;
 pub use compare::{Accuracy, CompareOptions, Comparison, Layer};
 pub use compile::CompileOptions;
+pub use compile::c_source::Footprint;
+pub use compile::cargo::CargoOptions;
 pub use error::{Error, ErrorKind, Result};
-pub use fidelity::Fidelity;
-pub use load::LoadOptions;
+pub use files::load::LoadOptions;
 pub use model::Model;
 pub use observer::Observer;
 pub use options::{CodeOptions, Cpu, Effort, Engine, Io, Rewrites, Rounding, Runtime, Target};
 pub use place::{AppliedRewrite, Border, Device, Part, PlaceOptions, PlacedOp, Placement};
 pub use quantize::QuantizeOptions;
-pub use recipe::{Budget, Recipe};
+pub use quantize::calibrate::{CalibrateOptions, Statistics};
+pub use quantize::recipe::{Budget, Recipe};
+pub use run::bench::{BenchOptions, Benchmark, Profile, Step};
 pub use run::{RunOptions, Runner};
 pub use samples::{LabelSource, Layout, PictureSize, Preprocessing, SampleOptions, Samples};
 pub use staging::Saved;

@@ -19,7 +19,7 @@ pub(crate) fn percent(share: f64) -> String {
 }
 
 pub(crate) fn decibels(ratio: f64) -> String {
-    if ratio == crate::fidelity::EXACT_DB { "exact".to_owned() } else { format!("{ratio:.1} dB") }
+    if ratio == crate::compare::fidelity::EXACT_DB { "exact".to_owned() } else { format!("{ratio:.1} dB") }
 }
 
 /// The first `length` letters of a name. Converters join the names of all that they fuse.

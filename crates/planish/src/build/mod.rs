@@ -13,11 +13,11 @@ pub use notebook::comparison_html;
 use planish_codegen::Image;
 pub use report::{Figures, Report, SampleSource};
 
-use crate::bench::{self, Timer};
 use crate::compare::{Check, Labels};
 use crate::compile::{self, Format};
-use crate::native::Native;
 use crate::run::Machine;
+use crate::run::bench::{self, Timer};
+use crate::run::native::Native;
 use crate::staging::Staging;
 use crate::{BenchOptions, Budget, Comparison, Samples};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Observer, QuantizeOptions, Recipe, Result, RunOptions, Runner};

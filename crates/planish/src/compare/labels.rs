@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::fidelity;
 use crate::samples::Bound;
-use crate::{Model, Result, Tensor, fidelity};
+use crate::{Model, Result, Tensor};
 
 /// The share of labels at which the first output is largest.
 #[derive(Clone, Debug, Serialize)]

@@ -6,11 +6,11 @@
 use planish_ir::Type;
 use serde::Serialize;
 
+use super::fidelity::{Tally, decibels};
 use super::gains::Fit;
 use super::pairs::{self, Pair};
 use super::probe::{Feed, Probe, Reading};
 use super::spread;
-use crate::fidelity::{Tally, decibels};
 use crate::{Model, Result, Tensor};
 
 pub(super) const MAX_SAMPLES: usize = 32;

@@ -1,6 +1,7 @@
 //! Holds one model against another: at the outputs here, and layer by layer in `layers`.
 
 mod advice;
+pub(crate) mod fidelity;
 mod gains;
 mod labels;
 mod layers;
@@ -10,6 +11,7 @@ mod probe;
 mod tallies;
 mod text;
 
+use fidelity::Tally;
 pub use labels::Accuracy;
 pub(crate) use labels::Labels;
 pub use layers::Layer;
@@ -18,8 +20,7 @@ use serde::Serialize;
 pub(crate) use tallies::{Tallies, describe};
 pub(crate) use text::{findings, outputs_table};
 
-use crate::fidelity::Tally;
-use crate::pool::Pool;
+use crate::run::pool::Pool;
 use crate::samples::Bound;
 use crate::{CodeOptions, ErrorKind, Fidelity, Model, Port, Result, RunOptions, Runner, Samples};
 

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::pool::Pool;
+use crate::run::pool::Pool;
 use crate::samples::Bound;
 use crate::{Model, Port, Result, Runner, Tensor};
 

@@ -2,7 +2,7 @@
 
 use planish_quant::Gauge;
 
-use crate::fidelity::Tally;
+use super::fidelity::Tally;
 use crate::{Model, Result, Tensor};
 
 /// A part of an output counts by itself if its elements vary this many times less than those of the whole, in power.

@@ -8,10 +8,10 @@ pub use planish_ir::DType;
 pub use shapes::{Code, Origin, Shapes};
 
 pub use crate::build::comparison_html as html;
-pub use crate::calibrate::{Gauge, calibrate_to_file};
-pub use crate::checked::{Quantized, quantize_to_file};
+pub use crate::compile::pipeline::stages;
 pub use crate::ops::{OpSupport, Ops, ops};
-pub use crate::pipeline::stages;
+pub use crate::quantize::calibrate::{Gauge, calibrate_to_file};
+pub use crate::quantize::checked::{Quantized, quantize_to_file};
 pub use crate::staging::abandon_outputs;
 use crate::staging::cannot_write;
 use crate::{Accuracy, Comparison, Error, ErrorKind, Fidelity, LoadOptions, Model, Port, Result, Statistics, Tensor};
@@ -57,7 +57,7 @@ pub fn dot(model: &Model) -> String {
 pub fn comparison(outputs: Vec<(String, f64, f64, Option<f64>)>, samples: usize, hits: Option<[f64; 2]>) -> Comparison {
     let fidelity = |(output, signal, noise, top1_agreement)| Fidelity {
         output,
-        sqnr_db: crate::fidelity::decibels(signal, noise),
+        sqnr_db: crate::compare::fidelity::decibels(signal, noise),
         top1_agreement,
     };
     let accuracy = hits.map(|[before, after]| Accuracy { before, after });

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use planish_runtime::Weights;
 
-use crate::native::blame;
-use crate::pool::Pool;
+use crate::run::native::blame;
+use crate::run::pool::Pool;
 use crate::{CodeOptions, ErrorKind, LoadOptions, Model, Port, Result};
 
 type Read = dyn Fn(&LoadOptions) -> Result<Model> + Send + Sync;

@@ -14,8 +14,9 @@ pub(crate) use device::runs_in;
 use planish_place::{CPU, Request};
 pub use report::{AppliedRewrite, Border, Part, PlacedOp, Placement};
 
+use crate::compare::fidelity;
 use crate::staging::Staging;
-use crate::{CodeOptions, ErrorKind, Model, Result, Rewrites, Samples, compile, fidelity};
+use crate::{CodeOptions, ErrorKind, Model, Result, Rewrites, Samples, compile};
 
 /// How [`Model::place`] works.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use planish_ir::{Graph, Node, Tensor};
 use planish_plan::cost::{self, Rates};
 use planish_quant::{CallerError, Error as Failure, Precision, Progress, Quantized, Search};
 
-use crate::budget::{Referee, Split};
+use super::budget::{Referee, Split};
 use crate::samples::Bound;
 use crate::{Model, QuantizeOptions, Recipe, Result};
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use planish_data::Sizes;
 use planish_ir::Tensor;
 
-use crate::pool::Instance;
+use super::pool::Instance;
 use crate::{ErrorKind, Model, Result, Runner};
 
 /// Each has its own packed weights.

@@ -3,7 +3,7 @@
 use planish_quant::{Budget, Verdict};
 
 use crate::compare::{Labels, Pass, Tallies, describe};
-use crate::pool::Pool;
+use crate::run::pool::Pool;
 use crate::samples::Bound;
 use crate::{Error, ErrorKind, Model, Port, Result, Runner, Tensor, text};
 

@@ -1,5 +1,10 @@
 //! Runs a model, on either engine.
 
+pub(crate) mod bench;
+pub(crate) mod native;
+mod open;
+pub(crate) mod pool;
+
 use std::fmt;
 use std::fs::File;
 use std::io::BufWriter;
@@ -8,9 +13,9 @@ use std::path::Path;
 use planish_data::Results;
 use planish_ir::Module;
 
-use crate::native::Native;
-use crate::open::OpenRunner;
-use crate::pool::Instance;
+use self::native::Native;
+use self::open::OpenRunner;
+use self::pool::Instance;
 use crate::samples::{self, Bound};
 use crate::staging::{Staging, cannot_write, format_of};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Tensor};

@@ -6,7 +6,7 @@ use std::{fmt, fs};
 
 use planish_quant::{Precision, Recipe};
 
-use crate::quantize::{Calibration, Calibrator};
+use super::{Calibration, Calibrator};
 use crate::staging::{self, Staging};
 use crate::{ErrorKind, Model, Result, Samples, Saved};
 

@@ -4,8 +4,10 @@ use std::path::Path;
 
 use planish_ir::{Node, Op};
 
+use super::load;
+use crate::compare::fidelity;
 use crate::staging::{Staging, format_of};
-use crate::{LoadOptions, Model, Result, Samples, Saved, fidelity, load};
+use crate::{LoadOptions, Model, Result, Samples, Saved};
 
 #[derive(Clone, Copy)]
 enum Format {

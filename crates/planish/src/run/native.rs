@@ -7,7 +7,7 @@ use planish_codegen::Image;
 use planish_ir::Tensor;
 use planish_kernel::Program;
 
-use crate::pool::Instance;
+use super::pool::Instance;
 use crate::{Error, ErrorKind, Model, Port, Result};
 
 pub(crate) struct Native {

@@ -1,11 +1,18 @@
 //! Writes a model as machine code with a C header.
 
+pub(crate) mod c_source;
+pub(crate) mod cargo;
+pub(crate) mod pipeline;
+#[cfg(test)]
+mod same_results;
+mod tuning;
+
 use std::path::{Path, PathBuf};
 
 use planish_codegen::Image;
 
-use crate::native::Native;
 use crate::run::Machine;
+use crate::run::native::Native;
 use crate::staging::{Staging, format_of};
 use crate::{CodeOptions, ErrorKind, Model, Result, Runner, Samples, Saved, Target};
 
@@ -66,7 +73,7 @@ impl Model {
                 &mut meant,
                 &mut written,
                 &Samples::random(self, 1)?.bind(self)?,
-                crate::fidelity::is_same,
+                crate::compare::fidelity::is_same,
             )?;
         }
         staging.commit()

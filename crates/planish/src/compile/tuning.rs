@@ -8,8 +8,8 @@ use planish_kernel::Cpu;
 use planish_plan::{Choices, Plan, Tile};
 use serde::{Deserialize, Serialize};
 
-use crate::bench::Timer;
-use crate::native::Native;
+use crate::run::bench::Timer;
+use crate::run::native::Native;
 use crate::{ErrorKind, Model, Result, staging};
 
 const VERSION: u32 = 1;

@@ -142,7 +142,7 @@ pub(crate) fn read(path: &Path, options: &LoadOptions) -> Result<Model> {
     if !has_extension(path, "pir") {
         let bytes = fs::read(path).map_err(|error| blame(&error))?;
         let file_bytes = bytes.len() as u64;
-        let (module, extras) = crate::tflite::read(bytes, options).map_err(|error| blame(&error))?;
+        let (module, extras) = super::tflite::read(bytes, options).map_err(|error| blame(&error))?;
         return Ok(Model { file_bytes, sources, extras, ..Model::new(module, path) });
     }
     let text = fs::read_to_string(path).map_err(|error| blame(&error))?;

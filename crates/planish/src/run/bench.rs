@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use planish_kernel::Program;
 use serde::Serialize;
 
-use crate::native::Native;
+use super::native::Native;
 use crate::text::{self, Table};
 use crate::{CodeOptions, Model, Result, Samples};
 

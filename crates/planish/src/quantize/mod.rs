@@ -1,14 +1,20 @@
 //! Connects the quantizer to samples and to an engine.
 
+mod budget;
+pub(crate) mod calibrate;
+pub(crate) mod checked;
+pub(crate) mod recipe;
+mod search;
+
 use std::time::Instant;
 
 use planish_ir::{Graph, Node, Op, Tensor};
 use planish_quant::{CallerError, Executable, Precision};
 
-use crate::load::has_extension;
-use crate::pool::Pool;
+use self::search::Job;
+use crate::files::load::has_extension;
+use crate::run::pool::Pool;
 use crate::samples::Bound;
-use crate::search::Job;
 use crate::{Budget, Cpu, Effort, Error, ErrorKind, Io, Model, Recipe, Result, Runtime, Samples};
 
 /// How [`Model::quantize`] works.

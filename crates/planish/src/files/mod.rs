@@ -1,0 +1,6 @@
+//! Models as files: read, written, and read back.
+
+mod export;
+pub(crate) mod load;
+mod losses;
+mod tflite;
