@@ -60,6 +60,39 @@ impl Format {
         }
     }
 
+    /// Rounds a layer's weights without samples. Its inputs tend to share a mean, and neighbouring pixels a value, so the
+    /// errors are made to cancel: those of each channel's taps, and then all that have one scale.
+    pub fn balanced(self, weights: &Tensor) -> Option<ScaledWeights> {
+        let (scales, depth) = (self.scales(weights)?, *weights.dims().last()?);
+        let mut stored = Vec::with_capacity(weights.len());
+        for (run, scale) in weights.values::<f32>().chunks(weights.len() / scales.len()).zip(&scales) {
+            let wanted: Vec<f32> = run.iter().map(|weight| weight / scale).collect();
+            let mut steps: Vec<f32> = wanted.iter().map(|&wanted| self.round(wanted)).collect();
+            if run.len() > depth {
+                (0..depth).for_each(|channel| self.cancel(&wanted, &mut steps, (channel..run.len()).step_by(depth)));
+            }
+            self.cancel(&wanted, &mut steps, 0..run.len());
+            stored.extend(steps.into_iter().map(|step| step as i8));
+        }
+        ScaledWeights::new(Tensor::new(weights.dims(), stored), scales)
+    }
+
+    /// Rounds those of `places` the other way that were nearest to it, until their errors sum to under half a step.
+    fn cancel(self, wanted: &[f32], steps: &mut [f32], places: impl Iterator<Item = usize> + Clone) {
+        let owed: f32 = places.clone().map(|at| wanted[at] - steps[at]).sum();
+        let (way, count) = (owed.signum(), owed.abs().round() as usize);
+        if count == 0 {
+            return;
+        }
+        let leaning = places.map(|at| ((wanted[at] - steps[at]) * way, at));
+        let mut free: Vec<_> =
+            leaning.filter(|&(lean, at)| lean > 0.0 && self.round(steps[at] + way) != steps[at]).collect();
+        if count < free.len() {
+            free.select_nth_unstable_by(count, |a, b| b.0.total_cmp(&a.0));
+        }
+        free.iter().take(count).for_each(|&(_, at)| steps[at] += way);
+    }
+
     pub fn nearest(self, weights: &Tensor) -> Option<ScaledWeights> {
         let scales = self.scales(weights)?;
         let runs = weights.values::<f32>().chunks(weights.len() / scales.len()).zip(&scales);

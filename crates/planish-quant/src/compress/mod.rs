@@ -143,7 +143,9 @@ impl Step<'_> {
 
     fn rounded(&self, input: usize, format: Format) -> Result<ScaledWeights> {
         let weights = self.large(input).expect("only large constants are rounded");
-        format.nearest(weights).ok_or_else(|| unfit(self.node))
+        // What a recurrent layer reads has no mean to speak of.
+        let is_centered = matches!(self.node.op, Op::Recurrent(_));
+        if is_centered { format.nearest(weights) } else { format.balanced(weights) }.ok_or_else(|| unfit(self.node))
     }
 
     /// A bias that is computed stays as it is.

@@ -100,7 +100,7 @@ fn compensated(weights: &Tensor, format: Format, patches: &[f32]) -> Option<Fitt
     let (reals, outputs) = (weights.values::<f32>(), weights.dims()[0]);
     let (length, mut shifts) = (reals.len() / outputs, vec![0.0; outputs]);
     if patches.is_empty() {
-        return Some((format.nearest(weights)?, shifts));
+        return Some((format.balanced(weights)?, shifts));
     }
     let (scales, mut steps) = (format.scales(weights)?, vec![0; reals.len()]);
     let (run, rows) = (reals.len() / scales.len(), (patches.len() / length) as f32);

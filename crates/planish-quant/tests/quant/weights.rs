@@ -150,3 +150,13 @@ fn a_compressed_model_can_be_quantized() {
     assert_eq!(ops(&int8), ["quantize", "dense", "dequantize"]);
     assert!(decibels(&graph, &int8, &samples) > 30.0);
 }
+
+#[test]
+fn errors_cancel_on_an_even_input_without_samples() {
+    let graph = dense(|at| wave(at) / 4.0);
+    let ones = vec![vec![Tensor::new([4, 64], vec![1f32; 256])]];
+    let [want, got] =
+        [&graph, &compress(&graph, Precision::WeightInt8)].map(|graph| run(graph, Rounding::Fast, &ones, 0));
+    let half_a_step = 0.25 / 127.0 / 2.0;
+    assert!(want.iter().zip(got).all(|(want, got)| (want - got).abs() <= half_a_step + 1e-5));
+}

@@ -40,6 +40,9 @@ pub fn quantize_to_file(
         let check = Check { source, other, samples, stream: options.stream, is_quick: true };
         check.run([model.quick_runner()?, result.quick_runner()?], Labels::of(samples, source)?)
     };
+    if calibration.is_none() {
+        model.observer.note("without samples, the loss is not measured; give --calibration, or run `planish compare`");
+    }
     let comparison = calibration.map(check).transpose()?.map(|found| found.made_with(&options.effort));
     Ok(Quantized { saved: staging.commit()?, comparison })
 }
