@@ -44,3 +44,14 @@ func @lowered(%x: i8[2,2] means <0.5,1>, %real: f32[2,2]) {
   %y = rescale %sums, %0 {rounding=fast, output_zero_point=-5, dtype=i8} : i8[2,2]
   return %y means <2.0,-5>
 }
+
+func @scaled(%x: f32[1,3,2]) {
+  %0 = const i8[2,1,2] [1,-2,3,-128]
+  %1 = const f32[2] [0.5,-1.0]
+  %2 = const f32[2,1] [0.25,0.125]
+  %conv = scaled_conv %x, %0, %1, %2 {strides=[2], dilations=[1], padding=same, dynamic=true} : f32[1,2,2]
+  %3 = const i8[2,2] [7,-8,0,1]
+  %4 = const f32[2,2] [0.5,2.0,1.0,4.0]
+  %y = scaled_dense %conv, %3, %1, %4 : f32[1,2,2]
+  return %y
+}
