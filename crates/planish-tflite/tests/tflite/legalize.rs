@@ -181,7 +181,7 @@ fn sixteen_bit_layers_sum_in_32_bits_only_where_that_is_safe_and_faster() {
         let text = format!(
             "pir 1 func @main(%x: i16<0.001,0>[1,{depth}]) {{
                %w = const i8<0.01,0>[1,{depth}] {:?}
-               %b = const i64[1] [-70000]
+               %b = const i64[1] [-140000]
                %y = dense %x, %w, %b : i16<1.0,0>[1,1]
                return %y
              }}",
