@@ -20,7 +20,7 @@ mod schedule;
 mod schemes;
 mod tile;
 
-pub use kernels::{BlockPanels, PackedTable, Panels, RoundedRows, generate, peak_program};
+pub use kernels::{BlockPanels, PackedTable, Panels, RoundedRows, generate, peak_program, reading_program};
 pub use plan::spec::*;
 pub use plan::steps::describe_port;
 pub use plan::{Buffer, BufferId, Home, Plan, Step, View, arena, fuse};

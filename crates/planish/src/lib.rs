@@ -65,8 +65,9 @@ pub use place::{AppliedRewrite, Border, Device, Part, PlaceOptions, PlacedOp, Pl
 pub use quantize::QuantizeOptions;
 pub use quantize::calibrate::{CalibrateOptions, Statistics};
 pub use quantize::recipe::{Budget, Recipe};
-pub use run::bench::{BenchOptions, Benchmark, Profile, Step};
+pub use run::bench::{BenchOptions, Benchmark};
 pub use run::generation::Generation;
+pub use run::profile::{Limit, Profile, Resource, Roofline, Step};
 pub use run::{RunOptions, Runner};
 pub use samples::{LabelSource, Layout, PictureSize, Preprocessing, SampleOptions, Samples};
 pub use sizes::{Guard, OpenSize, SizeSource};

@@ -88,7 +88,7 @@ impl Model {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut ports = Table { sides: "<<<", rows: vec![] };
+        let mut ports = Table { sides: "<<<".into(), rows: vec![] };
         for (side, list) in [("input", &self.inputs), ("output", &self.outputs)] {
             for port in list {
                 ports.push([side.to_owned(), port.name().to_owned(), port.to_string()]);
@@ -117,7 +117,7 @@ impl fmt::Display for Summary {
 
 impl Summary {
     fn sizes_table(&self) -> Table {
-        let mut table = Table { sides: "<<<", rows: vec![] };
+        let mut table = Table { sides: "<<<".into(), rows: vec![] };
         for size in &self.sizes {
             let remark = match (&size.next, size.source) {
                 (Some(next), _) => format!("state, which starts empty and grows to {next}"),

@@ -30,17 +30,28 @@ pub(crate) fn shortened(name: &str, length: usize) -> String {
 /// Rows of cells. It prints with its columns lined up.
 pub(crate) struct Table {
     /// A `<` or `>` for each column: the side that its cells keep to.
-    pub sides: &'static str,
+    pub sides: String,
     pub rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    pub fn new(sides: &'static str, headings: &[&str]) -> Self {
-        Self { sides, rows: vec![headings.iter().map(|&heading| heading.to_owned()).collect()] }
+    pub fn new(sides: &str, headings: &[&str]) -> Self {
+        Self { sides: sides.to_owned(), rows: vec![headings.iter().map(|&heading| heading.to_owned()).collect()] }
     }
 
     pub fn push<const N: usize>(&mut self, row: [String; N]) {
         self.rows.push(row.into());
+    }
+
+    /// Drops the columns that have only a heading.
+    pub fn without_empty_columns(mut self) -> Self {
+        for column in (0..self.sides.len()).rev() {
+            if self.rows.len() > 1 && self.rows[1..].iter().all(|row| row[column].is_empty()) {
+                self.sides.remove(column);
+                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+            }
+        }
+        self
     }
 }
 

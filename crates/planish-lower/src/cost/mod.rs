@@ -2,9 +2,11 @@
 //!
 //! The planner, the quantizer's search and placement all ask here. Every time is in microseconds.
 
+mod demand;
 mod rates;
 mod work;
 
+pub use demand::Demand;
 pub use rates::{LARGE_WEIGHTS, Rates, Speed};
 pub use work::{Product, Work};
 

@@ -38,7 +38,7 @@ pub use blocks::{BlockPanels, RoundedRows};
 pub use contraction::Panels;
 pub(crate) use contraction::{CACHED_WEIGHT_BYTES, TileSum};
 pub use lookup::PackedTable;
-pub use peak::peak_program;
+pub use peak::{peak_program, reading_program};
 use window::Slider;
 
 pub fn generate(plan: &Plan) -> Program {

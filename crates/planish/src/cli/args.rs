@@ -199,7 +199,7 @@ pub enum Command {
     Bench {
         #[command(flatten)]
         source: Source,
-        /// Also give time, MACs and share of the measured peak for each step
+        /// Also give the time of each step, and the least that this CPU and its memory would allow
         #[arg(long)]
         profile: bool,
         #[command(flatten)]

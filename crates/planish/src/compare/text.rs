@@ -12,18 +12,13 @@ const WORST: usize = 3;
 pub(super) const NAME_LENGTH: usize = 60;
 
 pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
-    let has_divergence = outputs.iter().any(|output| output.divergence.is_some());
     let mut table = Table::new("<>>>", &["output", "SQNR", "top-1 agreement", "divergence"]);
     for output in outputs {
         let agreement = output.top1_agreement.map(text::percent).unwrap_or_default();
         let divergence = output.divergence.map(|nats| format!("{nats:.4} nats")).unwrap_or_default();
         table.push([output.output.clone(), text::decibels(output.sqnr_db), agreement, divergence]);
     }
-    if !has_divergence {
-        table.sides = "<>>";
-        table.rows.iter_mut().for_each(|row| row.truncate(3));
-    }
-    table
+    table.without_empty_columns()
 }
 
 pub(super) fn ranked(layers: &[Layer], figure: fn(&Layer) -> f64) -> Vec<usize> {

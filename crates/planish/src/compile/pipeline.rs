@@ -5,6 +5,7 @@ use std::time::Instant;
 use planish_codegen::Image;
 use planish_ir::{Module, Rounding};
 use planish_kernel::{Cpu, Program};
+use planish_lower::Plan;
 use planish_opt::Driver;
 
 use crate::sizes::Wanted;
@@ -38,36 +39,42 @@ impl Model {
 
     /// The variant that would run on this machine.
     pub(crate) fn program(&self, code: &CodeOptions) -> Result<Program> {
+        Ok(self.generate(self.plan_for_this_machine(code)?))
+    }
+
+    pub(crate) fn plan_for_this_machine(&self, code: &CodeOptions) -> Result<Plan> {
         if code.target == Target::C {
             let reason = "planish does not run C source; --rounding tflm without --target c gives the same integers";
             return Err(ErrorKind::Usage.because(reason));
         }
         let cpu = code.cpu()?;
-        self.generate(&self.lower_for_machine_code(code.rounding())?, cpu, code)
+        self.plan(&self.lower_for_machine_code(code.rounding())?, cpu, code)
     }
 
     /// A variant for each CPU.
     pub(crate) fn programs(&self, code: &CodeOptions) -> Result<Vec<Program>> {
         let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code.rounding())?);
-        cpus.into_iter().map(|cpu| self.generate(&lowered, cpu, code)).collect()
+        cpus.into_iter().map(|cpu| Ok(self.generate(self.plan(&lowered, cpu, code)?))).collect()
     }
 
-    fn generate(&self, lowered: &Module, cpu: Cpu, code: &CodeOptions) -> Result<Program> {
+    fn plan(&self, lowered: &Module, cpu: Cpu, code: &CodeOptions) -> Result<Plan> {
         let mut choices = planish_lower::Choices { threads: code.threads, ..Default::default() };
         if let Some(file) = &code.tune {
             self.tune(lowered.main(), cpu, file, &mut choices)?;
         }
-        let (span, start) = (tracing::info_span!("plan").entered(), Instant::now());
+        let (_span, start) = (tracing::info_span!("plan").entered(), Instant::now());
         let plan = planish_lower::plan_with(lowered.main(), cpu, &choices).map_err(|error| self.fault(error))?;
         tracing::info!("plan: {} steps, {:.2?}", plan.steps.len(), start.elapsed());
         self.dump("plan", || plan.to_string());
-        drop(span);
+        Ok(plan)
+    }
 
+    pub(crate) fn generate(&self, plan: Plan) -> Program {
         let (_span, start) = (tracing::info_span!("kernels").entered(), Instant::now());
         let program = planish_lower::generate(&plan);
         tracing::info!("kernels: {} for {}, {:.2?}", program.kernels.len(), program.cpu, start.elapsed());
         self.dump("kernels", || program.to_string());
-        Ok(program)
+        program
     }
 
     pub(crate) fn assemble(&self, programs: Vec<Program>, options: &planish_codegen::Options) -> Result<Image> {

@@ -1,4 +1,4 @@
-//! Measures latency, and where it goes.
+//! Measures latency.
 //!
 //! Noise only ever adds time, so figures are the best of many short tries. What is to be compared takes turns, so
 //! that a change of clock speed falls on all alike.
@@ -8,14 +8,14 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use planish_kernel::Program;
+use planish_lower::cost::Demand;
 use serde::Serialize;
 
 use super::generation::Generation;
 use super::machine::Input;
 use super::native::Native;
 use crate::sizes::{Wanted, growing_symbols};
-use crate::text::{self, Table};
-use crate::{CodeOptions, ErrorKind, Model, Result, Samples, Tensor, samples};
+use crate::{CodeOptions, ErrorKind, Model, Profile, Result, Samples, Tensor, samples, text};
 
 const ROUNDS: usize = 50;
 /// A slow model gets fewer rounds: as many as start within this time, but no fewer than `LEAST_ROUNDS`.
@@ -59,37 +59,6 @@ pub struct Benchmark {
     pub generation: Option<Generation>,
     /// Present if it was asked for.
     pub profile: Option<Profile>,
-}
-
-/// Where the time of a run goes.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Profile {
-    /// In the order in which they run.
-    pub steps: Vec<Step>,
-    /// Billions of f32 multiply-accumulates a second, in a loop that does nothing else.
-    pub peak_f32_gmacs: f64,
-    /// The same for int8.
-    pub peak_int8_gmacs: f64,
-}
-
-/// The calls of one kind of kernel for one layer.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Step {
-    /// The layer's name in the source model. A layer may take several steps.
-    pub layer: String,
-    /// What the kernel does, for people to read.
-    pub kernel: String,
-    /// How many calls it takes. A large layer goes in bands of rows.
-    pub calls: usize,
-    /// Its best time within a whole run, in microseconds.
-    pub time_us: f64,
-    /// The multiply-accumulates that the source model spends on this work.
-    pub macs: u64,
-    /// Its rate over the peak for its type; `None` for a step with no multiply-accumulates. Winograd's algorithm
-    /// and skipped padding can take it above 1.
-    pub share_of_peak: Option<f64>,
 }
 
 impl Model {
@@ -136,7 +105,8 @@ impl Model {
     }
 
     fn bench_as_it_is(&self, sample: &[Tensor], options: &BenchOptions) -> Result<Benchmark> {
-        let program = self.program(&options.code)?;
+        let plan = self.plan_for_this_machine(&options.code)?;
+        let (demands, program) = (Demand::of_steps(&plan), self.generate(plan));
         let mut native = Native::assemble(self, program.clone(), options.profile)?;
         let mut timer = Timer::new(self, &mut native, sample)?;
         take_turns(self, &mut [&mut timer])?;
@@ -146,7 +116,7 @@ impl Model {
             count_macs_as(&mut program, &self.graph().specialize(&shapes).map_err(|error| self.fault(error))?);
             input_shapes = Some(shapes);
         }
-        let profile = options.profile.then(|| self.profile(&program, &mut timer)).transpose()?;
+        let profile = options.profile.then(|| self.profile(&program, &demands, &mut timer)).transpose()?;
         Ok(Benchmark {
             cpu: program.cpu.to_string(),
             threads: program.tasks(),
@@ -158,44 +128,9 @@ impl Model {
             profile,
         })
     }
-
-    fn profile(&self, program: &Program, timer: &mut Timer) -> Result<Profile> {
-        let peaks = [false, true].map(|is_integer| planish_lower::peak_program(program.cpu, is_integer));
-        let assemble = |peak: &Program| Native::assemble(self, peak.clone(), false);
-        let mut peak_code = [assemble(&peaks[0])?, assemble(&peaks[1])?];
-        let mut peak_timers =
-            peak_code.each_mut().map(|native| Timer { native, inputs: vec![], resets: false, bursts: vec![] });
-        let mut times = vec![f64::INFINITY; program.calls.len()];
-        let mut turns = vec![];
-        rounds(self, "profiling", || {
-            peak_timers.iter_mut().try_for_each(Timer::burst)?;
-            timer.time_steps(&mut times).map(|counted| turns = counted)
-        })?;
-        // The multiply-accumulates of a fixed program count a loop's body once, so its times do too.
-        if program.sizing.is_none() {
-            times.iter_mut().zip(turns).for_each(|(time, turns)| *time /= turns.max(1) as f64);
-        }
-        let rates = [0, 1].map(|index| gmacs(macs(&peaks[index]), peak_timers[index].best()));
-        let mut steps: Vec<Step> = Vec::new();
-        let mut rows = HashMap::new();
-        for (call, time_us) in program.calls.iter().zip(times) {
-            // The bands of a layer differ only in their sizes, which end a kernel's name.
-            let kernel = &program.kernels[call.kernel].name;
-            let row = *rows.entry((&call.layer, kernel.split('[').next())).or_insert_with(|| {
-                let (layer, kernel) = (call.layer.clone(), kernel.clone());
-                steps.push(Step { layer, kernel, calls: 0, time_us: 0.0, macs: 0, share_of_peak: None });
-                steps.len() - 1
-            });
-            let step = &mut steps[row];
-            (step.calls, step.time_us, step.macs) = (step.calls + 1, step.time_us + time_us, step.macs + call.macs);
-            step.share_of_peak = (step.macs > 0 && step.time_us > 0.0)
-                .then(|| gmacs(step.macs, step.time_us) / rates[usize::from(call.is_integer)]);
-        }
-        Ok(Profile { steps, peak_f32_gmacs: rates[0], peak_int8_gmacs: rates[1] })
-    }
 }
 
-fn macs(program: &Program) -> u64 {
+pub(super) fn macs(program: &Program) -> u64 {
     program.calls.iter().map(|call| call.macs).sum()
 }
 
@@ -210,7 +145,7 @@ fn count_macs_as(program: &mut Program, sized: &planish_ir::Graph) {
     }
 }
 
-fn gmacs(macs: u64, microseconds: f64) -> f64 {
+pub(super) fn gmacs(macs: u64, microseconds: f64) -> f64 {
     macs as f64 / microseconds / 1e3
 }
 
@@ -229,6 +164,10 @@ impl<'a> Timer<'a> {
         Ok(Self { native, inputs, resets: !growing_symbols(model.graph()).is_empty(), bursts: vec![] })
     }
 
+    pub(super) fn without_inputs(native: &'a mut Native) -> Self {
+        Self { native, inputs: vec![], resets: false, bursts: vec![] }
+    }
+
     pub fn best(&self) -> f64 {
         self.bursts.iter().copied().fold(f64::INFINITY, f64::min)
     }
@@ -238,7 +177,7 @@ impl<'a> Timer<'a> {
         self.bursts[self.bursts.len() / 2]
     }
 
-    fn burst(&mut self) -> Result<()> {
+    pub(super) fn burst(&mut self) -> Result<()> {
         let runs = ((microseconds(BURST) / self.best().max(0.01)) as usize).max(1);
         let needs_warming = self.bursts.is_empty() || self.best() < microseconds(LONG_RUN);
         let (inputs, native) = (Input::all(&self.inputs), &mut *self.native);
@@ -318,25 +257,5 @@ impl fmt::Display for Benchmark {
         let sizes = if shapes.is_empty() { String::new() } else { format!(", for inputs of {}", shapes.join(" ")) };
         writeln!(f, "latency {best} (median {median}), {rate:.1} GMAC/s, on {threads}{sizes}")?;
         self.generation.iter().try_for_each(|generation| writeln!(f, "{generation}"))
-    }
-}
-
-impl fmt::Display for Profile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let total: f64 = self.steps.iter().map(|step| step.time_us).sum();
-        // Source names can be very long, so they come last.
-        let mut table = Table::new(">>>>><<", &["time", "of run", "MACs", "of peak", "calls", "kernel", "layer"]);
-        for step in &self.steps {
-            table.push([
-                text::time(step.time_us),
-                text::percent(step.time_us / total),
-                step.share_of_peak.map(|_| text::count(step.macs)).unwrap_or_default(),
-                step.share_of_peak.map(text::percent).unwrap_or_default(),
-                step.calls.to_string(),
-                step.kernel.clone(),
-                step.layer.clone(),
-            ]);
-        }
-        write!(f, "{table}\npeak {:.1} GMAC/s in f32, {:.1} in int8", self.peak_f32_gmacs, self.peak_int8_gmacs)
     }
 }

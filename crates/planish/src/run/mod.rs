@@ -8,6 +8,7 @@ pub(crate) mod machine;
 pub(crate) mod native;
 mod open;
 pub(crate) mod pool;
+pub(crate) mod profile;
 mod turn_limit;
 mod unchecked;
 

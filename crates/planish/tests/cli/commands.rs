@@ -167,6 +167,40 @@ fn bench_profiles_each_layer_under_its_source_name() {
 }
 
 #[test]
+fn a_profile_holds_each_step_against_its_roofline() {
+    needs_native!();
+    let sandbox = Sandbox::new();
+    let weights = |count: usize| (0..count).map(|at| format!("0.{}1", at % 97)).collect::<Vec<_>>().join(",");
+    let model = format!(
+        "pir 1 func @main(%rows: f32[50,64], %image: f32[1,24,24,32], %a: f32[3000], %b: f32[3000]) {{
+           %w = const f32[64,64] [{}]
+           %dense = dense %rows, %w
+           %filter = const f32[32,3,3,32] [{}]
+           %conv = conv %image, %filter
+           %sum = add %a, %b
+           return %dense, %conv, %sum
+         }}",
+        weights(64 * 64),
+        weights(32 * 9 * 32)
+    );
+    sandbox.write("steps.pir", model);
+    let profile = &sandbox.json("bench steps.pir --cpu avx2 --profile")["profile"];
+    let (steps, roofline) = (profile["steps"].as_array().unwrap(), &profile["roofline"]);
+    let number = |value: &serde_json::Value| value.as_f64().unwrap();
+    // A limit times the measured rate is a count, whatever the machine's speed.
+    let work = |layer: &str, by: &str, rate: &serde_json::Value| {
+        let step = steps.iter().find(|step| step["layer"] == layer && step["limit"]["by"] == by);
+        (1e3 * number(&step.expect(layer)["limit"]["time_us"]) * number(rate)).round() as usize
+    };
+    assert_eq!(work("dense", "compute", &profile["peak_f32_gmacs"]), 50 * 64 * 64);
+    assert_eq!(work("sum", "memory", &roofline["cache_gb_per_s"]), 3 * 4 * 3000);
+    // Winograd's algorithm makes fewer products than the model has.
+    assert!(work("conv", "compute", &profile["peak_f32_gmacs"]) < 22 * 22 * 32 * 9 * 32 / 2);
+    let sum: f64 = steps.iter().filter_map(|step| step["limit"]["time_us"].as_f64()).sum();
+    assert!((sum / number(&roofline["limit_us"]) - 1.0).abs() < 1e-9 && number(&roofline["share"]) > 0.0, "{profile}");
+}
+
+#[test]
 fn dumps_and_logs_go_to_standard_error() {
     let sandbox = Sandbox::new();
     let compile = "planish compile digits.tflite --cpu avx2 -o net.o";
