@@ -93,7 +93,7 @@ impl Builder {
 
 impl Graph {
     /// Fuses the layers on narrow weights into scaled layers: all that round their input or have blocks, and of the others
-    /// those whose stored weights `also` accepts. Bodies stay as they are.
+    /// those whose stored weights `also` accepts. Bodies and [integer products](Graph::integer_product) stay as they are.
     pub fn with_scaled_layers(&self, also: impl Fn(&Type) -> bool) -> Result<Graph> {
         let fusable = |node: &Node| {
             node.op.scaled(Dynamic::Off)?;
@@ -102,7 +102,8 @@ impl Graph {
             let quant = ty.quant.as_ref()?;
             let dynamic = Dynamic::before(self, node);
             let is_wanted = self.ty(node.inputs[0]).dtype == DType::F32
-                && (dynamic != Dynamic::Off || quant.block_size().is_some() || also(ty));
+                && (dynamic != Dynamic::Off || quant.block_size().is_some() || also(ty))
+                && self.integer_product(node).is_none();
             is_wanted.then(|| Some((dynamic, ScaledWeights::of_quantized(steps, quant)?)))?
         };
         if !self.nodes().iter().any(|node| fusable(node).is_some()) {

@@ -290,7 +290,9 @@ impl Builder {
 
     pub fn unary(&mut self, op: Unary, a: Value) -> Value {
         let ty = match (op, self.type_of(a)) {
-            (Unary::RoundToInt | Unary::TruncateToInt, _) | (Unary::Bitcast, Type::F32) => Type::I32,
+            (Unary::RoundToInt | Unary::RoundOrLeast | Unary::TruncateToInt, _) | (Unary::Bitcast, Type::F32) => {
+                Type::I32
+            }
             _ => Type::F32,
         };
         self.define(ty, Op::Unary(op, a))

@@ -271,6 +271,8 @@ pub enum Unary {
     ToFloat,
     /// `F32` to the nearest `I32`, ties to even. For a NaN or outside the range the lane is unspecified.
     RoundToInt,
+    /// As `RoundToInt`, but a quiet NaN, and a float below the range, give the least `I32`.
+    RoundOrLeast,
     /// `F32` to `I32`, toward zero. For a NaN or outside the range the lane is unspecified.
     TruncateToInt,
     /// `F32` to `I32` or back, with the same bits.

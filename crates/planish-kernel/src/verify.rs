@@ -190,7 +190,9 @@ impl DefinedValues<'_> {
             Op::Gather { elem, from, index } => elem.bytes() == 4 && reads(elem, from) && self.are(I32, &[index]),
             Op::Unary(Unary::Sqrt | Unary::Floor | Unary::Round, a) => ty == F32 && self.are(F32, &[a]),
             Op::Unary(Unary::ToFloat, a) => ty == F32 && self.are(I32, &[a]),
-            Op::Unary(Unary::RoundToInt | Unary::TruncateToInt, a) => ty == I32 && self.are(F32, &[a]),
+            Op::Unary(Unary::RoundToInt | Unary::RoundOrLeast | Unary::TruncateToInt, a) => {
+                ty == I32 && self.are(F32, &[a])
+            }
             Op::Unary(Unary::Bitcast, a) => is_vector && self.are(if ty == F32 { I32 } else { F32 }, &[a]),
             Op::Binary(Binary::Div, a, b) => ty == F32 && self.are(ty, &[a, b]),
             Op::Binary(Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightUnsigned | Binary::MulQ31, a, b) => {

@@ -95,6 +95,11 @@ PLANISH_INLINE int32_t truncate_i32(float x)
     return x >= -2147483648.0f && x < 2147483648.0f ? (int32_t)x : 0;
 }
 
+PLANISH_INLINE int32_t round_or_least(float x)
+{
+    return x > -2147483648.0f ? truncate_i32(round_to_even(x)) : INT32_MIN;
+}
+
 PLANISH_INLINE int64_t truncate_i64(float x)
 {
     return x >= -9223372036854775808.0f && x < 9223372036854775808.0f ? (int64_t)x : 0;

@@ -175,6 +175,7 @@ impl KernelPrinter<'_> {
             Op::Unary(Unary::Floor, a) => format!("round_down({})", name(a)),
             Op::Unary(Unary::Round, a) => format!("round_to_even({})", name(a)),
             Op::Unary(Unary::RoundToInt, a) => format!("truncate_i32(round_to_even({}))", name(a)),
+            Op::Unary(Unary::RoundOrLeast, a) => format!("round_or_least({})", name(a)),
             Op::Unary(Unary::TruncateToInt, a) => format!("truncate_i32({})", name(a)),
             Op::Unary(Unary::Bitcast, a) if self.ty(a) == Type::F32 => format!("(int32_t)bits_of({})", name(a)),
             Op::Unary(Unary::Bitcast, a) => format!("float_of((uint32_t){})", name(a)),

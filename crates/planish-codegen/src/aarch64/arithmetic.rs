@@ -94,6 +94,12 @@ impl Selector<'_> {
             Unary::Round => FRINTN,
             Unary::ToFloat => SCVTF,
             Unary::RoundToInt => FCVTNS,
+            Unary::RoundOrLeast => {
+                // The conversion saturates, but makes 0 of a NaN.
+                let operands = [self.reg(a), self.constant([(i32::MIN as f32).to_bits(); 4])];
+                let number = self.make(FMAXNM, &operands);
+                return self.make(FCVTNS, &[number]);
+            }
             Unary::TruncateToInt => FCVTZS,
             Unary::Bitcast => unreachable!("a bitcast shares the register of its operand"),
         };

@@ -133,6 +133,7 @@ forms! {
     FMUL_LANE    0x4F80_9000 "fmul v{d}.4s, v{n}.4s, v{m}.s[{lane}]"
     FDIV         0x6E20_FC00 "fdiv v{d}.4s, v{n}.4s, v{m}.4s"
     FMIN         0x4EA0_F400 "fmin v{d}.4s, v{n}.4s, v{m}.4s"
+    FMAXNM       0x4E20_C400 "fmaxnm v{d}.4s, v{n}.4s, v{m}.4s"
     FMAX         0x4E20_F400 "fmax v{d}.4s, v{n}.4s, v{m}.4s"
     FMLA         0x4E20_CC00 "fmla v{d}.4s, v{n}.4s, v{m}.4s"
     FMLA_LANE    0x4F80_1000 "fmla v{d}.4s, v{n}.4s, v{m}.s[{lane}]"

@@ -122,7 +122,9 @@ impl Selector<'_> {
             Unary::Round => (ROUND, Some(0b1000)),
             Unary::Floor => (ROUND, Some(0b1001)),
             Unary::ToFloat => ((VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er), None),
-            Unary::RoundToInt => ((VEX_Vcvtps2dq_ymm_ymmm256, EVEX_Vcvtps2dq_zmm_k1z_zmmm512b32_er), None),
+            Unary::RoundToInt | Unary::RoundOrLeast => {
+                ((VEX_Vcvtps2dq_ymm_ymmm256, EVEX_Vcvtps2dq_zmm_k1z_zmmm512b32_er), None)
+            }
             Unary::TruncateToInt => ((VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae), None),
             Unary::Bitcast => unreachable!("a bitcast shares the register of its operand"),
         };

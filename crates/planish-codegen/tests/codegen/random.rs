@@ -184,10 +184,15 @@ impl Writer {
 
     fn unary(&mut self, b: &mut Builder) -> Value {
         use Unary::*;
-        let op = self.one_of(&[Sqrt, Floor, Round, ToFloat, RoundToInt, TruncateToInt, Bitcast, Bitcast]);
+        let op = self.one_of(&[Sqrt, Floor, Round, ToFloat, RoundToInt, RoundOrLeast, TruncateToInt, Bitcast, Bitcast]);
         let operand = match op {
             Sqrt | Floor | Round => self.operand(b, F32),
             ToFloat => self.operand(b, I32),
+            RoundOrLeast => {
+                let (wild, cap) = (self.operand(b, F32), b.f32(1.0e6));
+                let quiet = b.add(wild, wild);
+                b.binary(Binary::Min, cap, quiet)
+            }
             Bitcast if self.rng.random() => self.operand(b, I32),
             _ => self.tame(b, F32),
         };

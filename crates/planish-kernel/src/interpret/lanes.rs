@@ -21,6 +21,7 @@ pub fn unary(op: Unary, bits: u32) -> u32 {
         Unary::Round => float.round_ties_even().to_bits(),
         Unary::ToFloat => (bits as i32 as f32).to_bits(),
         Unary::RoundToInt => to_int(float.round_ties_even()).map_or(UNSPECIFIED, i32::cast_unsigned),
+        Unary::RoundOrLeast => unary(Unary::RoundToInt, float.max(i32::MIN as f32).to_bits()),
         Unary::TruncateToInt => to_int(float).map_or(UNSPECIFIED, i32::cast_unsigned),
         Unary::Bitcast => bits,
     }

@@ -3,10 +3,13 @@
 //! The planner, the quantizer's search and placement all ask here. Every time is in microseconds.
 
 mod demand;
+mod layers;
 mod rates;
 mod work;
 
 pub use demand::Demand;
+pub use layers::{Arithmetic, layer_time, rounding_time};
+pub(crate) use layers::{direct_integer_time, integer_winograd_time};
 pub use rates::{LARGE_WEIGHTS, Rates, Speed};
 pub use work::{Product, Work};
 

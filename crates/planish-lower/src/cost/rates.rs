@@ -132,7 +132,7 @@ impl Rates {
     }
 
     /// Multiplying and reading weights overlap, though not wholly.
-    fn product_time(&self, product: &Product, speed: &Speed, weight_size: f64) -> f64 {
+    pub(super) fn product_time(&self, product: &Product, speed: &Speed, weight_size: f64) -> f64 {
         let Product { rows, matrices, inputs, outputs, repeats, .. } = *product;
         let lanes =
             inputs.next_multiple_of(self.input_lanes) as f64 * outputs.next_multiple_of(self.output_lanes) as f64;

@@ -32,6 +32,12 @@ impl Product {
         Self { rows, matrices: 1.0, inputs, outputs, repeats: 1.0, image: None }
     }
 
+    /// That of a convolution or a matrix product, whose axes are taken to have the sizes that `size_of` gives.
+    pub(crate) fn of_layer(graph: &Graph, node: &Node, size_of: &dyn Fn(&Dim) -> usize) -> Self {
+        let fixed = |ty: &Type| Type::new(ty.dtype, &ty.shape.iter().map(size_of).collect::<Vec<_>>()[..]);
+        product_of(node, &[node.inputs[0], node.inputs[1], node.result()].map(|value| fixed(graph.ty(value))))
+    }
+
     pub(crate) fn three_by_three(image: [usize; 3], inputs: usize, outputs: usize) -> Self {
         let rows = image.iter().product::<usize>() as f64;
         Self { matrices: 9.0, image: Some(image), ..Self::new(rows, inputs, outputs) }
@@ -131,7 +137,11 @@ fn can_host(graph: &Graph, value: Value, count: f64) -> bool {
 }
 
 fn product(graph: &Graph, node: &Node) -> Product {
-    let [x, weights, result] = [node.inputs[0], node.inputs[1], node.result()].map(|value| graph.ty(value));
+    Product::of_layer(graph, node, &|dim| dim.fixed().unwrap_or(1))
+}
+
+/// The product of a node whose input, weights and result have these fixed types.
+fn product_of(node: &Node, [x, weights, result]: &[Type; 3]) -> Product {
     let rows = |ty: &Type| elements(ty) / last(ty).max(1) as f64;
     let (window, groups, rows) = match &node.op {
         Op::Conv { window, groups, .. } => (window, *groups, rows(result)),

@@ -20,6 +20,10 @@ pub fn evaluate(b: &mut Builder, formula: &Formula, site: &Site, anchor: Option<
                 let operand = |&index: &usize| (numbers[index], formula.terms[index].1);
                 apply(b, op, &operands.iter().map(operand).collect::<Vec<_>>(), dtype)
             }
+            Term::MulAdd(operands) => {
+                let [x, scale, offset] = operands.map(|operand| numbers[operand].to_floats(b));
+                Number::Float(b.mul_add(x, scale, offset))
+            }
             Term::Lookup { table, index, first } => {
                 let mut index = numbers[index].plus(b, (-first).into()).to_ints(b);
                 if site.lanes < b.lanes() {

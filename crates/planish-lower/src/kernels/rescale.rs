@@ -52,22 +52,22 @@ fn halve_ties_away(b: &mut Builder, x: Value, shift: Value) -> Value {
 }
 
 pub fn round_to_int(b: &mut Builder, x: Number, ties: Ties, zero_point: i32, dtype: DType) -> Number {
-    let (least, most) = range_of(dtype);
+    let (_, most) = range_of(dtype);
     let x = x.to_floats(b);
+    if dtype != DType::I32 {
+        let x = if ties == Ties::Away { math::round_ties_away(b, x) } else { x };
+        let cap = most - i64::from(zero_point);
+        // With the bound first, a NaN stays one. The lower bound is left to the store, which saturates anyway.
+        let bound = b.f32(cap as f32);
+        let capped = b.binary(Binary::Min, bound, x);
+        let ints = b.unary(Unary::RoundOrLeast, capped);
+        return Number::whole(ints, (I32_RANGE.0, cap)).saturating_plus(zero_point, dtype);
+    }
     // One comparison sends both NaN and what is too low to the least value.
-    let floor = b.f32(if dtype == DType::I32 { f32::MIN } else { (least - i64::from(zero_point)) as f32 });
+    let floor = b.f32(f32::MIN);
     let is_above = b.compare(Compare::Less, floor, x);
     let x = b.select(is_above, x, floor);
-    let x = match ties {
-        Ties::Even if dtype == DType::I32 => b.unary(Unary::Round, x),
-        Ties::Even => x,
-        Ties::Away => math::round_ties_away(b, x),
-    };
-    if dtype != DType::I32 {
-        let x = b.with_f32(Binary::Min, x, (most - i64::from(zero_point)) as f32);
-        let range = (least - i64::from(zero_point), most - i64::from(zero_point));
-        return Number::whole(b.unary(Unary::RoundToInt, x), range).saturating_plus(zero_point, dtype);
-    }
+    let x = if ties == Ties::Away { math::round_ties_away(b, x) } else { b.unary(Unary::Round, x) };
     // Far from zero, where the sum may saturate, it is formed in floats instead.
     let near = formula::truncate(b, x, dtype).saturating_plus(zero_point, dtype).to_ints(b);
     let sum = b.with_f32(Binary::Add, x, zero_point as f32);

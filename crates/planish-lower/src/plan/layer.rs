@@ -3,9 +3,11 @@
 use planish_ir::{DType, Dynamic, Graph, MIN_NARROW_WEIGHTS, Node, Op, OpenWindowAxis, Tensor, Value, Window};
 use planish_kernel::{Cpu, Elem, Goal};
 
+use crate::cost::Product;
 use crate::plan::layout::LayoutConstraint;
 use crate::plan::steps::is_block_product;
 use crate::plan::strided_view::Halo;
+use crate::schemes::{Headroom, IntegerLayer};
 use crate::{Extent, Home, Scheme, Storage, Winograd, dims_of};
 
 /// Every whole number up to this is an f32.
@@ -70,11 +72,12 @@ impl<'g> WeightedOp<'g> {
                 bias = bias.filter(|_| !in_floats || is_exact(bias));
                 KernelKind::Depthwise { in_floats }
             }
-            Some(filter) => {
-                let pixels = dims_of(graph, node.result()).iter().rev().skip(1).map(Extent::typical).product();
-                KernelKind::Contraction(Scheme::choose(cpu, dtype, filter, pixels))
+            Some(filter) if dtype.is_integer() => {
+                let (is_bytes, headroom) = (filter.dtype() == DType::I8 && dtype.is_8_bit(), Headroom::of(cpu, filter));
+                let product = Product::of_layer(graph, node, &|dim| dim.size().typical());
+                KernelKind::Contraction(Scheme::for_integers(cpu, &IntegerLayer { is_bytes, headroom, product }))
             }
-            None => KernelKind::Contraction(Scheme::Plain),
+            _ => KernelKind::Contraction(Scheme::Plain),
         };
         let axes =
             window.map_or_else(Vec::new, |window| window_axes(graph, window, node.inputs[0], &w[1..w.len() - 1]));

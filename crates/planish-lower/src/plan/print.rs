@@ -123,6 +123,7 @@ impl Term {
         match *self {
             Term::Anchor | Term::Arg(_) | Term::Integer(_) | Term::Float(_) => Vec::new(),
             Term::Apply(_, ref operands) => operands.clone(),
+            Term::MulAdd(operands) => operands.to_vec(),
             Term::Lookup { index, .. } => vec![index],
             Term::Rescale { input, by, .. } => match by {
                 Multiplier::Float { scale, .. } => vec![input, scale],
@@ -172,6 +173,7 @@ impl Formula {
             Term::Arg(arg) => format!("arg{arg}"),
             Term::Integer(number) => number.to_string(),
             Term::Float(bits) => format!("{:?}", f32::from_bits(bits)),
+            Term::MulAdd(operands) => format!("mul_add({})", operands.map(bare).join(", ")),
             Term::Lookup { table, index, first } => format!("arg{table}[{}]", plus(tight(index), -first)),
             Term::Rescale { input, input_zero_point, by, output_zero_point } => {
                 let centred = Spelling { text: plus(tight(input), -input_zero_point), is_infix: input_zero_point != 0 };

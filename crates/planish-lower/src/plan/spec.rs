@@ -317,6 +317,8 @@ pub enum Term {
     Float(u32),
     /// An elementwise op of the graph.
     Apply(Op, Vec<usize>),
+    /// `x * scale + offset` in floats, which may round once or twice.
+    MulAdd([usize; 3]),
     /// Entry `index - first` of the argument `table`, whose elements are 32 bits wide.
     Lookup {
         table: usize,

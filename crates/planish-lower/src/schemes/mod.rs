@@ -23,13 +23,14 @@ mod quads;
 mod s8_matrix;
 mod scaled;
 
-use planish_ir::{DType, Tensor};
+use planish_ir::DType;
 use planish_kernel::{Address, Builder, Cpu, Dot, Elem, Value};
 
+use crate::cost::{Product, direct_integer_time, integer_winograd_time};
 use crate::kernels::TileSum;
 use crate::{Storage, Tile};
 pub use blocks::BlockScheme;
-pub(crate) use pairs::{CENTRE, with_centrings};
+pub(crate) use pairs::{CENTRE, Headroom, with_centrings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
@@ -46,18 +47,11 @@ pub enum Scheme {
 }
 
 /// What a scheme must know of a layer with constant integer weights, to say whether it can compute it.
-pub(crate) struct IntegerLayer<'a> {
+pub(crate) struct IntegerLayer {
     /// Whether inputs and weights have 8 bits. Otherwise they fit 16.
     pub is_bytes: bool,
-    pub pixels: usize,
-    pub filter: &'a Tensor,
-}
-
-impl IntegerLayer<'_> {
-    /// The channels of the input.
-    fn depth(&self) -> usize {
-        self.filter.dims()[self.filter.dims().len() - 1]
-    }
+    pub headroom: Headroom,
+    pub product: Product,
 }
 
 impl Scheme {
@@ -88,14 +82,21 @@ impl Scheme {
         }
     }
 
-    /// The fastest exact scheme for constant weights, over `pixels` rows of input.
-    pub(crate) fn choose(cpu: Cpu, input: DType, filter: &Tensor, pixels: usize) -> Scheme {
-        if input.is_float() {
-            return Scheme::Plain;
-        }
-        let layer = IntegerLayer { is_bytes: filter.dtype() == DType::I8 && input.is_8_bit(), pixels, filter };
+    /// The fastest exact scheme for constant integer weights.
+    pub(crate) fn for_integers(cpu: Cpu, layer: &IntegerLayer) -> Scheme {
         let mut fastest_first = cpu.target().dots.iter().flat_map(|&dot| Scheme::of_dot(dot)).copied();
-        fastest_first.find(|scheme| scheme.microkernel().suits(&layer)).unwrap_or(Scheme::Plain)
+        let direct = fastest_first.find(|scheme| scheme.microkernel().suits(layer)).unwrap_or(Scheme::Plain);
+        // Winograd's algorithm needs 16-bit inputs, and may gain more than a faster step does.
+        let with_patches = integer_winograd_time(cpu, &layer.product);
+        let gains_more = with_patches.is_some_and(|time| time < direct_integer_time(cpu, direct, &layer.product));
+        if gains_more { Scheme::I16Pairs } else { direct }
+    }
+
+    /// What a weight of 8 bits takes once it is packed for a layer of so many pixels.
+    pub(crate) fn bytes_for_a_weight(self, pixels: usize) -> f64 {
+        let microkernel = self.microkernel();
+        let packed = microkernel.packed_elem(Elem::I8, Tile { pixels, vectors: 1 });
+        microkernel.step_bytes(packed) as f64 / microkernel.step_depth() as f64
     }
 
     /// The scheme of a scaled layer, whose taps each read `run` adjacent floats of one block.
@@ -121,6 +122,11 @@ pub(crate) trait Microkernel {
 
     fn suits(&self, _layer: &IntegerLayer) -> bool {
         true
+    }
+
+    /// How many products of bytes take the time of one of f32.
+    fn speedup(&self, cpu: Cpu) -> f64 {
+        cpu.target().integer_speedups[0]
     }
 
     /// How many input elements of each pixel one vector of weights serves.

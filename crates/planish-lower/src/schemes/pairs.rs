@@ -1,22 +1,25 @@
 //! Products of bytes on AVX2: `vpmaddubsw` adds pairs of them into 16 bits, and a `vpmaddwd` by ones widens those.
 //!
-//! `vpmaddubsw` saturates, so these schemes take only weights that cannot make it. Those of 7 bits cannot, and quantizers
-//! write them for this very reason. They leave room to add two steps before widening, which spares a quarter of the
+//! `vpmaddubsw` saturates, so these schemes take only weights that cannot make it: each two neighbours must sum to at
+//! most 128 in size. Weights of 7 bits do, and so do nearly all pairs of 8 bits, so a quantizer can see to the rest.
+//!
+//! If four weights' sizes sum to less than 256, there is room to add two steps before widening, which spares a quarter of the
 //! multiplies. Such a sum of four products spans less than 2^16, but not around zero. So it starts from a *centring* of
 //! `-128 * sum(weights)`, which is packed with the weights and leaves the sum for inputs that are 128 less.
 
-use planish_ir::DType;
+use planish_ir::{DType, Tensor};
 use planish_kernel::{Builder, Cpu, Dot, Elem, Value};
 
 use super::quads::U8S8Quads;
 use super::{IntegerLayer, Microkernel, Operands};
+use crate::cost::Product;
 use crate::kernels::TileSum;
 use crate::{Storage, Tile};
 
 /// What a centring takes off each input.
 pub(crate) const CENTRE: i32 = 128;
 /// A shorter sum gains too little to repay the narrow tile of `U8S8Octets`.
-const LEAST_OCTET_DEPTH: usize = 64;
+const LEAST_OCTET_LENGTH: f64 = 64.0;
 
 fn widen_and_add(b: &mut Builder, sum: Value, halves: Value) -> Value {
     let ones = b.i32(0x1_0001);
@@ -26,6 +29,35 @@ fn widen_and_add(b: &mut Builder, sum: Value, halves: Value) -> Value {
 /// The weights of eight inputs, in the two sets that each meet in one 16-bit sum.
 fn halves(octet: &[i8]) -> [[i32; 4]; 2] {
     [[0, 1, 4, 5], [2, 3, 6, 7]].map(|places| places.map(|at| octet[at].into()))
+}
+
+/// How many products the weights of a layer let 16 bits hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Headroom {
+    None,
+    Pairs,
+    Octets,
+}
+
+impl Headroom {
+    /// It reads the weights at most once, and not at all for a CPU that has no use for the answer.
+    pub fn of(cpu: Cpu, filter: &Tensor) -> Headroom {
+        if filter.dtype() != DType::I8 || !cpu.has_dot(Dot::U8S8Pairs) {
+            return Headroom::None;
+        }
+        let is_light_pair = |pair: &[i8]| pair.iter().map(|&weight| i32::from(weight)).sum::<i32>().abs() <= 128;
+        let is_light_half = |half: &[i32; 4]| half.iter().map(|weight| CENTRE * weight.abs()).sum::<i32>() < 1 << 15;
+        let (depth, mut headroom) = (filter.dims()[filter.dims().len() - 1], Headroom::Octets);
+        for octet in filter.values::<i8>().chunks(depth).flat_map(|tap| tap.chunks(8)) {
+            if !octet.chunks(2).all(is_light_pair) {
+                return Headroom::None;
+            }
+            if octet.len() < 8 || !halves(octet).iter().all(is_light_half) {
+                headroom = Headroom::Pairs;
+            }
+        }
+        headroom
+    }
 }
 
 /// A filter with the centrings of each eight weights behind them.
@@ -55,12 +87,14 @@ impl Microkernel for U8S8Pairs {
         4
     }
 
-    /// Larger filters gain more from Winograd's algorithm, which needs 16-bit inputs.
+    /// Taps may be joined into one run. With an odd number of channels, other weights would then be pairs.
     fn suits(&self, layer: &IntegerLayer) -> bool {
-        let is_light = |pair: &[i8]| pair.iter().map(|&weight| i32::from(weight)).sum::<i32>().abs() <= 128;
-        let is_pointwise = layer.filter.len() == layer.filter.dims()[0] * layer.depth();
-        let rows = || layer.filter.values().chunks(layer.depth());
-        layer.is_bytes && is_pointwise && rows().all(|row| row.chunks(2).all(is_light))
+        let keeps_pairs = layer.product.matrices == 1.0 || layer.product.inputs.is_multiple_of(2);
+        layer.is_bytes && layer.headroom >= Headroom::Pairs && keeps_pairs
+    }
+
+    fn speedup(&self, _: Cpu) -> f64 {
+        1.85
     }
 
     fn input_storage(&self, dtype: DType, zero_point: i32) -> Storage {
@@ -104,12 +138,13 @@ impl Microkernel for U8S8Octets {
 
     /// Few pixels wait for their weights, of which the centrings make more.
     fn suits(&self, layer: &IntegerLayer) -> bool {
-        let is_light =
-            |weights: &[i32; 4]| weights.iter().map(|weight| CENTRE * weight.abs()).sum::<i32>() <= i16::MAX.into();
-        let has_shape = layer.pixels >= 8 && layer.depth() >= LEAST_OCTET_DEPTH && layer.depth().is_multiple_of(8);
-        has_shape
-            && U8S8Pairs.suits(layer)
-            && layer.filter.values().chunks(8).all(|octet| halves(octet).iter().all(is_light))
+        let Product { rows, matrices, inputs, .. } = layer.product;
+        let has_shape = rows >= 8.0 && matrices * inputs as f64 >= LEAST_OCTET_LENGTH && inputs.is_multiple_of(8);
+        layer.is_bytes && layer.headroom == Headroom::Octets && has_shape
+    }
+
+    fn speedup(&self, _: Cpu) -> f64 {
+        2.2
     }
 
     fn input_storage(&self, dtype: DType, zero_point: i32) -> Storage {

@@ -35,7 +35,7 @@ impl Microkernel for S8Matrix {
 
     /// With one pixel, half of each multiply would be idle.
     fn suits(&self, layer: &IntegerLayer) -> bool {
-        layer.is_bytes && layer.pixels > 1
+        layer.is_bytes && layer.product.rows > 1.0
     }
 
     fn input_storage(&self, dtype: DType, _: i32) -> Storage {

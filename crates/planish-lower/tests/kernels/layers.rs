@@ -175,6 +175,25 @@ fn dense_layers_on_light_weights() {
 }
 
 #[test]
+fn convolutions_on_light_weights() {
+    let build = |case: &mut Case| {
+        let (groups, depth, outputs) = (case.pick(&[1, 1, 2]), case.pick(&[3, 6, 8, 16]), 2 * case.size(10));
+        let (kernel, window) = case.window(&[5, 9], 2);
+        let dims = [outputs, kernel[0], kernel[1], depth];
+        // A weight of 127 is light beside a neighbour of 0, and heavy if the pairs are counted from elsewhere.
+        let reach = case.pick(&[[63, 63], [127, 0]]);
+        let weight = |index: usize| case.integer(-reach[index % depth % 2], reach[index % depth % 2]) as i8;
+        let weights = Tensor::new(dims, (0..dims.iter().product()).map(weight).collect());
+        let inputs = [case.input(DType::I8, &[1, 5, 9, groups * depth]), case.builder.add_constant(weights)];
+        let input_zero_point = case.any_of(DType::I8) as i32;
+        vec![case.push(Op::Conv { window, groups, input_zero_point }, &inputs)]
+    };
+    check_planned(32, &[Cpu::Avx2], 1, build);
+    let plans: String = (0..32).map(|seed| plan(&sample(seed, &build).graph, Cpu::Avx2, 1).to_string()).collect();
+    assert!(["u8-s8-pairs", "u8-s8-octets", "i16-pairs"].iter().all(|scheme| plans.contains(scheme)));
+}
+
+#[test]
 fn matrix_products() {
     check(40, |case| {
         let [rows, depth, columns] = [15, 20, 35].map(|most| case.size(most));

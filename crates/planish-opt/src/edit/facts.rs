@@ -5,7 +5,7 @@
 //! `floor(x / 49)`, the backward sweep marks the quotient as one whose bits must be kept, and `merge-constants` then
 //! leaves the division.
 
-use planish_ir::{Axes, BinaryOp, Graph, Node, Op, UnaryOp};
+use planish_ir::{Axes, BinaryOp, Graph, Node, Op};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ValueFacts {
@@ -31,11 +31,7 @@ pub(crate) enum TransposeFate {
 
 /// By [`planish_ir::Value::index`].
 pub(super) fn of_values(graph: &Graph) -> Vec<ValueFacts> {
-    let mut is_exact = vec![true; graph.value_count()];
-    for node in graph.nodes() {
-        let exact = !is_approximate(&node.op) && node.inputs.iter().all(|input| is_exact[input.index()]);
-        node.results.iter().for_each(|&result| is_exact[result.index()] = exact || !graph.ty(result).dtype.is_float());
-    }
+    let is_exact = graph.exact_values();
     let mut facts = vec![ValueFacts::default(); graph.value_count()];
     let mut follows_layer = vec![false; graph.value_count()];
     for node in graph.nodes() {
@@ -71,24 +67,10 @@ pub(super) fn of_values(graph: &Graph) -> Vec<ValueFacts> {
     facts
 }
 
-/// Whether the last bits of a float result already differ from one runtime to the next.
-fn is_approximate(op: &Op) -> bool {
-    match op {
-        Op::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::LeakyRelu { .. }) => false,
-        Op::Unary(function) => !rounds(*function),
-        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul { .. } | Op::Attention { .. } => true,
-        op => op.info().axes == Axes::Last,
-    }
-}
-
-fn rounds(function: UnaryOp) -> bool {
-    matches!(function, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round | UnaryOp::Sign)
-}
-
 /// Whether a small change of an input can make the result jump.
 fn is_step(graph: &Graph, node: &Node) -> bool {
     match node.op {
-        Op::Unary(function) if rounds(function) => true,
+        Op::Unary(function) if function.rounds() => true,
         Op::Binary(BinaryOp::FloorDiv | BinaryOp::Rem | BinaryOp::Mod) => true,
         _ => !graph.ty(node.result()).dtype.is_float(),
     }

@@ -7,13 +7,16 @@
 //! size. Folded, it would read raw features: in floats, their mean cancels only after the sum, when the digits are
 //! lost, and in 8 bits they all share the scale of the largest.
 
-use planish_ir::{BinaryOp, DType, Node, Op, ReduceOp, Tensor, Value, pattern as m};
+use planish_ir::{BinaryOp, DType, Graph, Node, Op, ReduceOp, Tensor, Value, pattern as m};
 
 use super::pads::is_unpadded;
 use crate::edit::Skip::{self, Because, NoMatch};
 use crate::edit::{Editor, Rule, only_if, require};
 
 pub(super) const RULES: &[Rule] = &[scale_after, offset_after, scale_before, offset_before];
+/// For a run on a lowered graph, which would only repeat the refusals of the first.
+pub(super) const AFTER_A_LAYER: &[Rule] =
+    &[|edit, root| unexplained(scale_after(edit, root)), |edit, root| unexplained(offset_after(edit, root))];
 
 /// Features are alike if their factors differ by no more than this, and their mean is as near to 0 in scaled units.
 const MAX_SPREAD: f32 = 4.0;
@@ -94,18 +97,21 @@ impl LinearLayer {
     }
 }
 
+fn unexplained(outcome: Result<Value, Skip>) -> Result<Value, Skip> {
+    outcome.map_err(|skip| if let Because(_) = skip { NoMatch } else { skip })
+}
+
 fn finite_product(edit: &mut Editor, constant: Value, factor: Value) -> Result<Value, Skip> {
     let product = edit.mul(constant, factor)?;
     edit.finite(product)
 }
 
 /// An entry for each channel, from a constant that varies along no other axis than the last.
-pub(super) fn per_channel(edit: &Editor, constant: Value, channels: usize) -> Option<Vec<f32>> {
-    match edit.floats(constant)? {
+pub(super) fn per_channel(graph: &Graph, constant: Value, channels: usize) -> Option<Vec<f32>> {
+    let tensor = graph.constant(constant).filter(|tensor| tensor.dtype() == DType::F32)?;
+    match tensor.values::<f32>() {
         &[entry] => Some(vec![entry; channels]),
-        entries if entries.len() == channels && edit.constant(constant)?.dims().last() == Some(&channels) => {
-            Some(entries.to_vec())
-        }
+        entries if entries.len() == channels && tensor.dims().last() == Some(&channels) => Some(entries.to_vec()),
         _ => None,
     }
 }

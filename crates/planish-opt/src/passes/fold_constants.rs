@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use planish_interp::Budget;
-use planish_ir::{DType, Error, Graph, Node, Op, Result, Rewriter, Type, Value};
+use planish_ir::{DType, Error, Graph, Node, Op, QuantRule, Result, Rewriter, Type, Value};
 
 use super::Options;
 
@@ -44,7 +44,8 @@ fn with_half_lookups(graph: &Graph) -> Result<Graph> {
 }
 
 fn fold_all(graph: &Graph, budget: Budget, keeps_halves: bool) -> Result<Graph> {
-    let kept = if keeps_halves { graph.half_weights() } else { HashSet::new() };
+    let mut kept = if keeps_halves { graph.half_weights() } else { HashSet::new() };
+    kept.extend(graph.nodes().iter().filter_map(|node| weights_of_rounded_input(graph, node)));
     let mut rewriter = Rewriter::new(graph)?;
     for node in graph.nodes() {
         if kept.contains(&node.result()) {
@@ -57,6 +58,13 @@ fn fold_all(graph: &Graph, budget: Budget, keeps_halves: bool) -> Result<Graph> 
         }
     }
     rewriter.finish()
+}
+
+/// The dequantized weights of a layer whose input is rounded too. However few they are, it needs them as integers.
+fn weights_of_rounded_input(graph: &Graph, layer: &Node) -> Option<Value> {
+    let weights = (layer.op.info().quant == QuantRule::Weighted).then(|| layer.inputs[1])?;
+    let is_dequantized = graph.producer(weights)?.op == Op::Dequantize;
+    (is_dequantized && graph.rounded_input(layer.inputs[0]).is_some()).then_some(weights)
 }
 
 /// The results of a node of `graph` as new constants, if it folds.

@@ -14,6 +14,7 @@ mod dilations;
 mod expand_quant;
 mod flow;
 mod fold_constants;
+mod fold_scales;
 mod hoist;
 mod layer_pairs;
 mod legalize;
@@ -136,6 +137,8 @@ pub const PASSES: &[Pass] = &[
     whole("expand-quant", Stage::Lower, expand_quant::run, &["cancel-quantize-pairs"]),
     // Expansion leaves the arithmetic that unpacks weights.
     whole("widen-constants", Stage::Lower, fold_constants::widen, &["expand-quant"]),
+    whole("fold-scales", Stage::Lower, fold_scales::run, &["widen-constants"]),
+    Pass { stage: Stage::Lower, ..rules("absorb-scales", affine::AFTER_A_LAYER, &["fold-scales"]) },
     // It rearranges weights, which must be constants by then.
     whole("legalize", Stage::Lower, legalize::run, &["widen-constants"]),
     // Recurrent layers have become loops, whose weights may have been compressed until now.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use planish_ir::{DType, Node, Op, Rounding, Tensor, Value};
+use planish_ir::{DType, Node, Op, Rounding, Tensor, Value, pattern as m};
 
 use super::{StepBuilder, StepWriter};
 use crate::plan::fuse::FusedGroup;
@@ -98,8 +98,19 @@ impl<'a, 'g> FormulaWriter<'a, 'g> {
                 };
                 Term::Rescale { input, input_zero_point, by, output_zero_point }
             }
+            _ if let Some(operands) = self.as_mul_add(node) => Term::MulAdd(operands.map(|operand| self.term(operand))),
             _ => Term::Apply(node.op.clone(), node.inputs.iter().map(|&input| self.term(input)).collect()),
         }
+    }
+
+    /// The operands of `x * scale + offset` with two constants, if the last bits of the result are not settled anyway.
+    fn as_mul_add(&self, sum: &Node) -> Option<[Value; 3]> {
+        let graph = self.writer.graph;
+        let [product, offset] = m::add(m::any(), m::constant()).captures(graph, sum.result())?;
+        let [x, scale] = m::mul(m::any(), m::constant()).captures(graph, product)?;
+        let is_member = self.group.nodes.iter().any(|node| node.result() == product);
+        let may_round = self.writer.dtype(product) == DType::F32 && !self.writer.is_exact[product.index()];
+        (is_member && may_round).then_some([x, scale, offset])
     }
 
     /// A term for a constant that the graph does not hold.

@@ -50,6 +50,7 @@ pub(crate) fn write_steps(whole: &Graph, cpu: Cpu) -> Result<Plan, Error> {
         plan,
         preferences: flow::preferences(graph, cpu, graph.caller_outputs().len()),
         places: vec![Vec::new(); graph.value_count()],
+        is_exact: Vec::new(),
         rounded: HashMap::new(),
         shared_filters: sharing::filters_with_unlike_biases(graph),
         name: "sizes".into(),
@@ -92,6 +93,8 @@ struct StepWriter<'g> {
     preferences: Vec<LayoutPreference>,
     /// Where each value is, followed by any copies of it in other layouts.
     places: Vec<Vec<StridedView>>,
+    /// As [`Graph::exact_values`].
+    is_exact: Vec<bool>,
     /// The values that have been rounded for block products.
     rounded: HashMap<(Value, RoundedRows), StridedView>,
     /// The filters that are packed without a bias.
@@ -128,6 +131,7 @@ impl StepBuilder {
 impl StepWriter<'_> {
     fn nodes(&mut self) -> Result<(), Error> {
         let half_weights = self.graph.half_weights();
+        let of_outer_graph = std::mem::replace(&mut self.is_exact, self.graph.exact_values());
         for group in fuse::groups(self.graph) {
             if half_weights.contains(&group.root().result()) {
                 continue;
@@ -139,6 +143,7 @@ impl StepWriter<'_> {
                 Role::Elementwise | Role::Anchor => self.compute(&group),
             }
         }
+        self.is_exact = of_outer_graph;
         Ok(())
     }
 

@@ -32,6 +32,15 @@ pub(super) fn run(graph: &Graph, options: &Options) -> Result<Graph> {
         }
     }
     for node in graph.nodes() {
+        if let Some(product) = graph.integer_product(node) {
+            let bias = rewriter.enter(node).get(2).copied();
+            let [x, w] = [product.input.integers, product.weights]
+                .map(|old| StoredValue { value: rewriter.get(old), ty: graph.ty(old) });
+            let mut expander = Expander { builder: &mut rewriter, rounding: options.rounding };
+            let result = expander.real_product(&node.op, x, &product.input.moves, w, bias);
+            rewriter.replace(node.result(), result.map_err(|error| error.at(&node.name, &node.op))?);
+            continue;
+        }
         let is_plain = node.inputs.iter().chain(&node.results).all(|&value| !graph.ty(value).is_quantized());
         if is_plain || node.op.has_bodies() {
             rewriter.copy(node)?;
