@@ -42,7 +42,8 @@ impl ReadOnlyData {
         let starts: Vec<usize> = pieces.iter().map(|piece| self.keep(base + piece.start..base + piece.end)).collect();
         self.bytes.truncate(self.end);
 
-        let args = program.sizing.iter_mut().chain(&mut program.calls).flat_map(|call| &mut call.args);
+        let calls = program.setup.iter_mut().chain(&mut program.sizing).chain(&mut program.calls);
+        let args = calls.flat_map(|call| &mut call.args);
         for arg in args.filter(|arg| arg.space == Space::Constants) {
             let index = pieces.partition_point(|piece| piece.start <= arg.offset) - 1;
             arg.offset = starts[index] + (arg.offset - pieces[index].start);
@@ -102,7 +103,7 @@ impl ReadOnlyData {
 
 /// The constant arguments of all calls, in order, with those that overlap joined.
 fn used_ranges(program: &Program) -> Vec<Range<usize>> {
-    let calls = program.sizing.iter().chain(&program.calls);
+    let calls = program.setup.iter().chain(&program.sizing).chain(&program.calls);
     let args = calls.flat_map(|call| &call.args).filter(|arg| arg.space == Space::Constants);
     let mut ranges: Vec<Range<usize>> = args.map(|arg| arg.offset..arg.offset + arg.bytes).collect();
     ranges.sort_by_key(|range| (range.start, range.end));

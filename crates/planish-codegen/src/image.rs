@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use object::BinaryFormat;
 use planish_kernel::{Arch, Assertion, Cpu, Flow, Port};
 
 use crate::KernelReport;
@@ -16,6 +17,20 @@ pub enum Os {
     Linux,
     MacOs,
     Windows,
+    Android,
+    Ios,
+    /// Apple's linker refuses an object for a device in a build for the simulator, and the other way round.
+    IosSimulator,
+}
+
+impl Os {
+    pub(crate) fn format(self) -> BinaryFormat {
+        match self {
+            Os::Linux | Os::Android => BinaryFormat::Elf,
+            Os::MacOs | Os::Ios | Os::IosSimulator => BinaryFormat::MachO,
+            Os::Windows => BinaryFormat::Coff,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,7 +1,7 @@
 //! Turns kernel programs into machine code, and writes that as objects, libraries, headers and listings.
 //!
 //! [`compile`] takes each kernel through instruction selection, register allocation and encoding, then links the
-//! kernels with their entry points and constants into an [`Image`].
+//! kernels with their entry points and constants into an [`Image`]. [`WebModel`] makes WebAssembly of the same programs.
 //!
 //! This crate is internal to planish. Its API changes without notice.
 
@@ -16,6 +16,7 @@ mod output;
 mod parallel;
 mod separate;
 mod signature;
+mod wasm;
 mod x86;
 
 pub use backend::KernelReport;
@@ -23,6 +24,7 @@ pub use flow::failed_check;
 pub use image::{Entries, Image, Options, Os};
 pub use link::{assess, compile, workspace_bytes};
 pub use output::{Header, POOL_SOURCES, check_name, weights_file_name};
+pub use wasm::{WebModel, is_web_file};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -41,6 +43,10 @@ pub enum Error {
     TooLarge,
     #[error("the weights of node {0:?} pass 2 GiB, which is the limit for one layer; quantize the model")]
     LayerTooLarge(String),
+    #[error(
+        "it needs {0} MiB of memory, and WebAssembly can count on 2,048; quantize it, or narrow its ranges of sizes"
+    )]
+    TooLargeForWeb(usize),
     #[error("{0}")]
     Unsupported(String),
 }

@@ -66,7 +66,7 @@ pub fn compile<'a>(programs: impl Into<Cow<'a, [Program]>>, options: &Options) -
     match first.cpu.arch() {
         Arch::X86_64 => link::<X86>(programs, options),
         Arch::Aarch64 => link::<Aarch64>(programs, options),
-        Arch::C => Err(no_machine_code(first.cpu)),
+        Arch::C | Arch::Wasm32 => Err(no_machine_code(first.cpu)),
     }
 }
 
@@ -80,7 +80,7 @@ pub fn assess(kernel: &Kernel, cpu: Cpu) -> Result<KernelReport, Error> {
     let compiled = match cpu.arch() {
         Arch::X86_64 => compile_kernel::<X86>(kernel, cpu, &Options::default()),
         Arch::Aarch64 => compile_kernel::<Aarch64>(kernel, cpu, &Options::default()),
-        Arch::C => Err(no_machine_code(cpu)),
+        Arch::C | Arch::Wasm32 => Err(no_machine_code(cpu)),
     };
     compiled.map(|(_, report)| report)
 }
@@ -93,8 +93,9 @@ pub fn workspace_bytes(programs: &[Program]) -> usize {
 /// The size of the workspace, and where the [`tag`] is in it if there is need of one.
 fn workspace_layout(programs: &[Program], options: &Options) -> (usize, Option<usize>) {
     let largest = programs.iter().map(|program| program.workspace_bytes).max().unwrap_or(0);
-    // Every AArch64 CPU has NEON.
-    if matches!(programs, [only] if options.assumes_cpu || only.cpu == Cpu::Neon) {
+    // Every AArch64 CPU has NEON, and WebAssembly's script does the choosing.
+    let needs_no_choice = |cpu: Cpu| options.assumes_cpu || cpu == Cpu::Neon || cpu.arch() == Arch::Wasm32;
+    if matches!(programs, [only] if needs_no_choice(only.cpu)) {
         return (largest, None);
     }
     let choice_at = largest.next_multiple_of(LINE);

@@ -205,7 +205,7 @@ pub enum Op {
 
     Unary(Unary, Value),
     Binary(Binary, Value, Value),
-    /// `a * b + c` on floats. Machine code rounds once; C may round twice.
+    /// `a * b + c` on floats. Machine code rounds once; C and WebAssembly may round twice.
     MulAdd(Value, Value, Value),
     /// A mask. Every comparison with a NaN is false.
     Compare(Compare, Value, Value),
@@ -318,6 +318,8 @@ pub enum Dot {
     I16Pairs,
     /// Each lane of `a` holds four u8, and of `b` four i8: `vpdpbusd`.
     U8S8Quads,
+    /// The same where no byte of `a` is above 127, or else the lane is unspecified: WebAssembly's relaxed dot product.
+    U7S8Quads,
     /// `acc` holds two i16 in each lane, and each gains two products of u8 in `a` and i8 in `b`: `vpmaddubsw` and an add.
     /// This one saturates, as it adds the two products to each other.
     U8S8Pairs,
@@ -335,7 +337,7 @@ impl Dot {
         match self {
             Dot::I16ByElement { .. } => 1,
             Dot::I16Pairs => 2,
-            Dot::U8S8Pairs | Dot::U8S8Quads | Dot::S8Quads => 4,
+            Dot::U8S8Pairs | Dot::U8S8Quads | Dot::U7S8Quads | Dot::S8Quads => 4,
             Dot::S8Matrix => 8,
         }
     }

@@ -88,6 +88,7 @@ impl Display for Program {
             let args: String = args.iter().map(|arg| format!(", {:?}+{}", arg.space, arg.offset)).collect();
             format!("call {kernel}{args}  // {layer:?}")
         };
+        self.setup.iter().try_for_each(|call| writeln!(f, "  once: {}", describe(call)))?;
         if let Some(sizing) = &self.sizing {
             writeln!(f, "  {}\n  return the status, unless it is 0", describe(sizing))?;
         }

@@ -8,6 +8,8 @@ pub struct Program {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub kernels: Vec<Kernel>,
+    /// Calls that are made once, as the model loads. They take only constants, and may write them.
+    pub setup: Vec<Call>,
     /// Only a program with open sizes has one. It comes before all calls, and alone answers `output_shapes`.
     ///
     /// It reads the shapes of the inputs, and of the workspace only the state. It writes [`Space::Status`] and, if that is
@@ -66,6 +68,13 @@ pub struct Call {
     /// Calls that may run at once are numbered by task, from 0 up; the next call of task 0, or of none, waits for them
     /// all. The calls of one task run in order. Making all calls in order is always right.
     pub task: Option<usize>,
+}
+
+impl Call {
+    /// A call for [`Program::setup`].
+    pub fn setup(kernel: usize, args: Vec<Region>) -> Call {
+        Call { kernel, args, layer: "setup".into(), macs: 0, is_integer: false, task: None }
+    }
 }
 
 /// Whether a call of task `next` belongs to the same stage as the call before it, of `task`.

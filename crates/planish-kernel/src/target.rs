@@ -10,6 +10,7 @@ pub enum Arch {
     Aarch64,
     /// Whatever a C compiler builds for.
     C,
+    Wasm32,
 }
 
 /// An instruction set to generate code for.
@@ -27,11 +28,15 @@ pub enum Cpu {
     Generic,
     /// C99 with the DSP instructions of Armv7E-M.
     CortexM4,
+    /// WebAssembly with 128-bit SIMD.
+    WasmSimd,
+    /// That and relaxed SIMD. It runs the programs of [`Cpu::WasmSimd`] too.
+    WasmRelaxed,
 }
 
 impl Cpu {
     /// Within one architecture, a later CPU is the faster.
-    pub const ALL: [Cpu; 8] = [
+    pub const ALL: [Cpu; 10] = [
         Cpu::Avx2,
         Cpu::Avx2Vnni,
         Cpu::Avx512Vnni,
@@ -40,6 +45,8 @@ impl Cpu {
         Cpu::NeonI8mm,
         Cpu::Generic,
         Cpu::CortexM4,
+        Cpu::WasmSimd,
+        Cpu::WasmRelaxed,
     ];
 
     pub fn target(self) -> &'static Target {
@@ -52,6 +59,8 @@ impl Cpu {
             Cpu::NeonI8mm => &NEON_I8MM,
             Cpu::Generic => &GENERIC,
             Cpu::CortexM4 => &CORTEX_M4,
+            Cpu::WasmSimd => &WASM_SIMD,
+            Cpu::WasmRelaxed => &WASM_RELAXED,
         }
     }
 
@@ -117,6 +126,13 @@ pub struct Target {
     pub cache_bytes: usize,
     /// How many products of int8, and of int16 by int8, take the time of one of f32.
     pub integer_speedups: [f64; 2],
+    /// Whether [`Op::MulAdd`] rounds only once.
+    pub fuses_multiply_add: bool,
+    /// Whether there is an instruction for [`Stmt::Prefetch`](crate::Stmt::Prefetch).
+    pub prefetches: bool,
+    /// Whether the weights are widened as the model loads, so that no form of them makes its file larger. Such a program
+    /// may have a [`setup`](crate::Program::setup).
+    pub unpacks_weights: bool,
 }
 
 const BY_ELEMENT: Dot = Dot::I16ByElement { upper: false, element: 0 };
@@ -133,6 +149,9 @@ const AVX2: Target = Target {
     cache_bytes: 512 << 10,
     // The sum takes an instruction of its own, so it falls short of 2.
     integer_speedups: [1.6, 1.6],
+    fuses_multiply_add: true,
+    prefetches: true,
+    unpacks_weights: false,
 };
 
 const AVX2_VNNI: Target = Target {
@@ -156,6 +175,9 @@ const NEON: Target = Target {
     alignment: 64,
     cache_bytes: 512 << 10,
     integer_speedups: [1.0, 1.0],
+    fuses_multiply_add: true,
+    prefetches: true,
+    unpacks_weights: false,
 };
 
 const NEON_DOT: Target =
@@ -179,9 +201,32 @@ const GENERIC: Target = Target {
     alignment: 8,
     cache_bytes: 0,
     integer_speedups: [1.0, 1.0],
+    fuses_multiply_add: true,
+    prefetches: true,
+    unpacks_weights: false,
 };
 
 const CORTEX_M4: Target = Target { name: "cortex-m4", integer_speedups: [2.0, 1.0], ..GENERIC };
+
+/// The figures are those of V8 on x86-64, which has the fewest registers of the usual hosts.
+const WASM_SIMD: Target = Target {
+    name: "wasm-simd",
+    arch: Arch::Wasm32,
+    goal: Goal::Speed,
+    lanes: 4,
+    // The engine keeps the sixteenth for itself.
+    vector_registers: 15,
+    dots: &[Dot::I16Pairs, Dot::U7S8Quads],
+    multiplies_by_lane: false,
+    alignment: 64,
+    cache_bytes: 512 << 10,
+    integer_speedups: [1.7, 1.7],
+    fuses_multiply_add: false,
+    prefetches: false,
+    unpacks_weights: true,
+};
+
+const WASM_RELAXED: Target = Target { name: "wasm-relaxed", fuses_multiply_add: true, ..WASM_SIMD };
 
 impl std::fmt::Display for Cpu {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

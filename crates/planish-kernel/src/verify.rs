@@ -20,7 +20,8 @@ pub fn verify(program: &Program) -> Result<(), Invalid> {
     program.check_flow().map_err(|problem| Invalid { kernel: "run".into(), problem: problem.into() })?;
     let calls = program.calls.iter().map(|call| (call, check_call(program, call)));
     let sizing = program.sizing.iter().map(|call| (call, check_sizing(program, call)));
-    sizing.chain(calls).try_for_each(|(call, outcome)| {
+    let setup = program.setup.iter().map(|call| (call, check_setup(program, call)));
+    setup.chain(sizing).chain(calls).try_for_each(|(call, outcome)| {
         outcome.map_err(|problem| Invalid { kernel: call.layer.clone(), problem: problem.into() })
     })
 }
@@ -43,6 +44,12 @@ fn check_call(program: &Program, call: &Call) -> Result<(), &'static str> {
         Space::InputShape(_) | Space::OutputShape(_) if !has_shapes => Err("a task or a fixed program has no shapes"),
         _ => Ok(()),
     })
+}
+
+fn check_setup(program: &Program, call: &Call) -> Result<(), &'static str> {
+    check_arguments(program, call)?;
+    let is_allowed = program.cpu.target().unpacks_weights && call.args.iter().all(|arg| arg.space == Space::Constants);
+    if is_allowed { Ok(()) } else { Err("a setup takes only constants, on a target that unpacks them") }
 }
 
 /// `output_shapes` makes this call alone. It has no tensors, may not write the workspace, and has not asked the CPU.

@@ -10,6 +10,7 @@ mod file;
 mod fork;
 mod host;
 mod model;
+mod node;
 mod pool;
 mod shapes;
 
@@ -17,6 +18,7 @@ pub use file::{map_file, map_file_part};
 pub use fork::fork_generation;
 pub use host::{host_cpu, host_options, host_supports};
 pub use model::Model;
+pub use node::Node;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,6 +39,10 @@ pub enum Error {
     NoSteps,
     #[error("a check in node {:?} failed with {:?}", .0.layer, .0.status)]
     Failed(planish_kernel::Assertion),
+    #[error("cannot start `node`, which runs the WebAssembly: {0}")]
+    NoNode(std::io::Error),
+    #[error("in Node, {0}")]
+    Node(String),
     #[error("the model failed with status {0}")]
     Status(i32),
 }

@@ -32,6 +32,7 @@ fn image(options: Options) -> Option<Image> {
         Call { kernel: 0, args, layer: String::new(), macs: 0, is_integer: true, task: Some(0) }
     };
     let program = Program {
+        setup: Vec::new(),
         sizing: None,
         state_bytes: 0,
         flow: Flow::straight(2),

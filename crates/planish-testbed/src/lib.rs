@@ -2,12 +2,13 @@
 //!
 //! The code runs in another process, with an inaccessible page on both sides of every buffer. A crash, or a write just
 //! outside a buffer, panics with the number of the case. Starting an emulator takes about a second, so give
-//! [`run_all`] many cases at once.
+//! [`run_all`] many cases at once. WebAssembly runs in Node, and has no such pages.
 
 mod bochs;
 mod c;
 mod hosted;
 mod memory;
+mod web;
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
@@ -15,10 +16,11 @@ use std::process::{Command, Output};
 use std::sync::Mutex;
 
 use planish_codegen::{Image, Options, compile};
-use planish_kernel::{Cpu, Port, Program, Shaped};
+use planish_kernel::{Arch, Cpu, Port, Program, Shaped};
 
 pub use c::Board;
 use memory::{Case, Memory, Replies};
+pub use web::validate_module;
 
 /// The bytes of each input or output.
 pub type Buffers = Vec<Vec<u8>>;
@@ -54,6 +56,12 @@ pub fn run(program: &Program, inputs: &[&[u8]]) -> Option<Buffers> {
 /// As [`run`], for many programs for one CPU, each with its inputs.
 pub fn run_all(cases: &[(Program, Buffers)]) -> Option<Vec<Buffers>> {
     let Some((Program { cpu, .. }, _)) = cases.first() else { return Some(Vec::new()) };
+    if cpu.arch() == Arch::Wasm32 {
+        let streams = cases.iter().map(|(program, inputs)| (program.clone(), one_run(&program.inputs, inputs)));
+        let outputs =
+            |mut runs: RunResults| runs.remove(0).expect("the run succeeds").into_iter().map(|output| output.bytes);
+        return Some(web::run(&streams.collect::<Vec<_>>())?.into_iter().map(|runs| outputs(runs).collect()).collect());
+    }
     let machine = Machine::for_cpu(*cpu)?;
     let images: Vec<_> = cases.iter().map(|(program, inputs)| (image_for(*cpu, program), inputs.clone())).collect();
     let outcomes = machine.run(&images)?;
@@ -69,6 +77,9 @@ pub fn run_shaped(program: &Program, runs: &[Vec<Shaped>]) -> Option<RunResults>
 /// As [`run_shaped`], for many programs for one CPU, each with its runs.
 pub fn run_all_shaped(cases: &[(Program, Runs)]) -> Option<Vec<RunResults>> {
     let Some((Program { cpu, .. }, _)) = cases.first() else { return Some(Vec::new()) };
+    if cpu.arch() == Arch::Wasm32 {
+        return web::run(cases);
+    }
     let machine = Machine::for_cpu(*cpu)?;
     machine
         .run_shaped(&cases.iter().map(|(program, runs)| (image_for(*cpu, program), runs.clone())).collect::<Vec<_>>())

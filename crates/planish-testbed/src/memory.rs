@@ -12,7 +12,7 @@ use planish_kernel::{Port, Shaped};
 pub const BASE: usize = 0x100_0000;
 pub const PAGE: usize = 4096;
 /// What the kernel interpreter fills memory with, so that bytes which nobody writes compare equal.
-const POISON: u8 = 0xFF;
+pub const POISON: u8 = 0xFF;
 
 pub struct Memory {
     pub bytes: Vec<u8>,

@@ -138,6 +138,14 @@ choice! {
         Aarch64Macos = "aarch64-macos",
         /// One C99 file, made for microcontrollers.
         C = "c",
+        /// WebAssembly with SIMD, and an ES module that loads it.
+        Wasm32 = "wasm32",
+        /// ELF and AAPCS64, for pages of up to 64 KB.
+        Aarch64Android = "aarch64-android",
+        /// Mach-O objects and static libraries, for an iPhone or iPad.
+        Aarch64Ios = "aarch64-ios",
+        /// The same for Xcode's simulator on an Arm Mac.
+        Aarch64IosSimulator = "aarch64-ios-simulator",
     }
     format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS).parse().unwrap_or(Self::X86_64Linux)
 }
@@ -147,6 +155,9 @@ impl Target {
         match self {
             Self::X86_64Macos | Self::Aarch64Macos => Os::MacOs,
             Self::X86_64Windows => Os::Windows,
+            Self::Aarch64Android => Os::Android,
+            Self::Aarch64Ios => Os::Ios,
+            Self::Aarch64IosSimulator => Os::IosSimulator,
             _ => Os::Linux,
         }
     }
@@ -155,17 +166,30 @@ impl Target {
     fn baseline(&self) -> InstructionSet {
         match self {
             Self::X86_64Linux | Self::X86_64Macos | Self::X86_64Windows => InstructionSet::Avx2,
-            Self::Aarch64Linux => InstructionSet::Neon,
-            Self::Aarch64Macos => InstructionSet::NeonDot,
+            Self::Aarch64Linux | Self::Aarch64Android | Self::Aarch64Ios => InstructionSet::Neon,
+            Self::Aarch64Macos | Self::Aarch64IosSimulator => InstructionSet::NeonDot,
             Self::C => InstructionSet::Generic,
+            Self::Wasm32 => InstructionSet::WasmSimd,
+        }
+    }
+
+    /// What `--cpu native` stands for. This machine says nothing about a phone or a browser.
+    fn default_cpus(&self) -> Vec<InstructionSet> {
+        let own = planish_runtime::host_cpu().filter(|cpu| cpu.arch() == self.baseline().arch());
+        match self {
+            Self::Wasm32 => vec![InstructionSet::WasmSimd, InstructionSet::WasmRelaxed],
+            Self::Aarch64Android | Self::Aarch64Ios | Self::Aarch64IosSimulator => vec![self.baseline()],
+            _ => vec![own.unwrap_or(self.baseline())],
         }
     }
 }
 
 /// The instruction sets to generate code for, separated by commas: `avx2`, `avx2-vnni`, `avx512-vnni`, `neon`,
-/// `neon-dot`, `neon-i8mm`, or for C `generic` or `cortex-m4`. Given several, a library picks the best as it starts.
+/// `neon-dot`, `neon-i8mm`, `wasm-simd`, `wasm-relaxed`, or for C `generic` or `cortex-m4`. Given several, a library picks
+/// the best as it starts.
 ///
-/// The default, `native`, is the best that this machine has, or for another architecture the least of the target.
+/// The default, `native`, is the best that this machine has. For another architecture or a phone it is the least of the
+/// target, and for WebAssembly it is both.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cpu(Vec<InstructionSet>);
 
@@ -231,8 +255,10 @@ impl CodeOptions {
         if self.threads > 1 && baseline.arch() == Arch::C {
             return Err(ErrorKind::Usage.because("C source runs on one thread; leave --threads out"));
         }
-        let native = || vec![planish_runtime::host_cpu().filter(suits).unwrap_or(baseline)];
-        Ok(if self.cpu.0.is_empty() { native() } else { self.cpu.0.clone() })
+        if self.threads > 1 && baseline.arch() == Arch::Wasm32 {
+            return Err(ErrorKind::Usage.because("WebAssembly runs on one thread; leave --threads out"));
+        }
+        Ok(if self.cpu.0.is_empty() { target.default_cpus() } else { self.cpu.0.clone() })
     }
 
     /// The variant that would run on this machine, or else the least.

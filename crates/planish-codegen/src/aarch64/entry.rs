@@ -21,7 +21,10 @@ impl EntryPoints for Aarch64 {
     fn check_target(os: Os, cpus: &[Cpu]) -> Result<(), Error> {
         let problem = match os {
             Os::Windows => "planish writes no code for Windows on AArch64",
-            Os::MacOs if cpus.contains(&Cpu::NeonI8mm) => {
+            Os::Ios if cpus.iter().any(|&cpu| cpu != Cpu::Neon) => {
+                "on iOS, code that calls nothing cannot tell whether the CPU has more than neon; use that"
+            }
+            Os::MacOs | Os::IosSimulator if cpus.contains(&Cpu::NeonI8mm) => {
                 "on macOS, code that calls nothing cannot tell whether the CPU has neon-i8mm; use neon-dot"
             }
             _ => return Ok(()),
@@ -187,7 +190,7 @@ fn point_to(asm: &mut Assembly, region: &Region) {
 
 /// Gives a register that holds the tag of the best of `cpus` that this is, or 0.
 ///
-/// Linux lets a program read the feature registers, and shows only what all cores have. Every Mac has `sdot`.
+/// Linux, and so Android, lets a program read the feature registers, and shows only what all cores have. Every Mac has `sdot`.
 fn detect(asm: &mut Assembly, os: Os, cpus: &[Cpu]) -> i64 {
     let [choice, candidate, has_all, has_one] = TEMPORARIES;
     let mut cpus = cpus.to_vec();
@@ -196,7 +199,7 @@ fn detect(asm: &mut Assembly, os: Os, cpus: &[Cpu]) -> i64 {
     for cpu in cpus {
         asm.comment(|| format!("  {cpu}"));
         let features: &[(Form, i64)] = match cpu {
-            Cpu::NeonDot if os == Os::Linux => &[(MRS_ISAR0, 44)],
+            Cpu::NeonDot if matches!(os, Os::Linux | Os::Android) => &[(MRS_ISAR0, 44)],
             Cpu::NeonI8mm => &[(MRS_ISAR0, 44), (MRS_ISAR1, 52)],
             _ => &[],
         };

@@ -21,7 +21,7 @@ impl Image {
             self.data.len(),
             self.workspace_bytes
         );
-        if self.os == Os::Linux {
+        if matches!(self.os, Os::Linux | Os::Android) {
             let marks = if self.arch() == Arch::X86_64 { "IBT, SHSTK" } else { "BTI" };
             text += &format!("// .note.gnu.property: {marks}\n");
         }

@@ -72,10 +72,10 @@ impl Image {
 
     /// A static library that holds what [`Image::write_object`] wrote.
     pub fn write_archive(&self, name: &str, object: &[u8], mut out: impl Write + Seek) -> Result<(), Error> {
-        let (kind, extension) = match self.os {
-            Os::Linux => (ArchiveKind::Gnu, "o"),
-            Os::MacOs => (ArchiveKind::Darwin, "o"),
-            Os::Windows => (ArchiveKind::Coff, "obj"),
+        let (kind, extension) = match self.os.format() {
+            BinaryFormat::MachO => (ArchiveKind::Darwin, "o"),
+            BinaryFormat::Coff => (ArchiveKind::Coff, "obj"),
+            _ => (ArchiveKind::Gnu, "o"),
         };
         let members = [NewArchiveMember::new(object, &DEFAULT_OBJECT_READER, format!("{name}.{extension}"))];
         Ok(write_archive_to_stream(&mut out, &members, kind, false, None)?)
@@ -83,23 +83,21 @@ impl Image {
 
     fn empty_object(&self) -> Object<'_> {
         let architecture = if self.arch() == Arch::X86_64 { Architecture::X86_64 } else { Architecture::Aarch64 };
-        let format = match self.os {
-            Os::Linux => BinaryFormat::Elf,
-            Os::MacOs => BinaryFormat::MachO,
-            Os::Windows => BinaryFormat::Coff,
+        let mut object = Object::new(self.os.format(), architecture, Endianness::Little);
+        let mut mark_for = |platform, least_version| {
+            let mut version = MachOBuildVersion::default();
+            (version.platform, version.minos) = (platform, macho::Version::new(least_version, 0, 0));
+            object.set_macho_build_version(version);
         };
-        let mut object = Object::new(format, architecture, Endianness::Little);
         match self.os {
-            Os::Linux => {
+            Os::MacOs => mark_for(macho::PLATFORM_MACOS, 11),
+            Os::Ios => mark_for(macho::PLATFORM_IOS, 12),
+            Os::IosSimulator => mark_for(macho::PLATFORM_IOSSIMULATOR, 14),
+            Os::Linux | Os::Android => {
                 // Without this section a linker makes the program's stack executable.
                 object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
                 let (property, marks) = self.protection();
                 object.add_elf_gnu_property_u32(property, marks);
-            }
-            Os::MacOs => {
-                let mut version = MachOBuildVersion::default();
-                (version.platform, version.minos) = (macho::PLATFORM_MACOS, macho::Version::new(11, 0, 0));
-                object.set_macho_build_version(version);
             }
             Os::Windows => {}
         }
@@ -122,8 +120,8 @@ fn define(
 
 /// The relocation's type, and what to subtract from its addend.
 fn describe(kind: RelocationKind, os: Os) -> (RelocationFlags, i64) {
-    let aarch64 = |elf_type, macho_type, r_pcrel| match os {
-        Os::MacOs => (RelocationFlags::MachO { r_type: macho_type, r_pcrel, r_length: 2 }, 0),
+    let aarch64 = |elf_type, macho_type, r_pcrel| match os.format() {
+        BinaryFormat::MachO => (RelocationFlags::MachO { r_type: macho_type, r_pcrel, r_length: 2 }, 0),
         _ => (RelocationFlags::Elf { r_type: elf_type }, 0),
     };
     match kind {

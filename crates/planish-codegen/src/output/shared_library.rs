@@ -22,8 +22,10 @@ impl Image {
     /// A program that links the library looks for it under `file_name`, its SONAME, and not by the linker's path to it.
     /// With its weights inside, it needs no other library and no relocation at load time.
     pub fn write_shared_library(&self, name: &str, file_name: &OsStr, out: impl Write) -> Result<(), Error> {
-        if self.os != Os::Linux {
-            return Err(Error::Unsupported("a .so is only for Linux; write a .o or a .a for this target".into()));
+        if !matches!(self.os, Os::Linux | Os::Android) {
+            return Err(Error::Unsupported(
+                "a .so is only for Linux and Android; write a .o or a .a for this target".into(),
+            ));
         }
         self.check_writable()?;
         let import = self.separate.as_ref().map(|weights| Import {

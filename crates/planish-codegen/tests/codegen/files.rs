@@ -36,7 +36,7 @@ int main(void)
 }
 "#;
 
-fn run_in(directory: &Path, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Option<String> {
+pub fn run_in(directory: &Path, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Option<String> {
     tool(Command::new(program).args(args).current_dir(directory))
 }
 
@@ -140,7 +140,7 @@ fn a_listing_names_layers_and_statements() {
     }
 }
 
-fn rust_lld() -> Option<PathBuf> {
+pub fn rust_lld() -> Option<PathBuf> {
     let libraries = tool(Command::new("rustc").args(["--print", "target-libdir"]))?;
     Some(Path::new(libraries.trim()).with_file_name("bin").join("rust-lld"))
 }
@@ -156,15 +156,18 @@ fn check_linked(image: &Image, linked: &[u8]) {
 }
 
 #[test]
-fn lld_links_objects_and_archives_for_macos_and_windows() {
+fn lld_links_objects_and_archives_for_apple_and_windows() {
     let Some(lld) = rust_lld() else { return };
-    let darwin = |arch| {
-        let rest = "-dylib -platform_version macos 11.0 11.0 -sectalign __TEXT __text 1000 -u _m_run -o linked";
-        format!("-flavor darwin -arch {arch} {rest}")
+    // The linker refuses an object for another platform, and warns of one for a later version.
+    let darwin = |arch, platform| {
+        let rest = "-dylib -fatal_warnings -sectalign __TEXT __text 1000 -u _m_run -o linked";
+        format!("-flavor darwin -arch {arch} -platform_version {platform} {rest}")
     };
     let targets = [
-        (Os::MacOs, Cpu::Avx2, darwin("x86_64")),
-        (Os::MacOs, Cpu::NeonDot, darwin("arm64")),
+        (Os::MacOs, Cpu::Avx2, darwin("x86_64", "macos 11.0 11.0")),
+        (Os::MacOs, Cpu::NeonDot, darwin("arm64", "macos 11.0 11.0")),
+        (Os::Ios, Cpu::Neon, darwin("arm64", "ios 12.0 12.0")),
+        (Os::IosSimulator, Cpu::NeonDot, darwin("arm64", "ios-simulator 14.0 14.0")),
         (Os::Windows, Cpu::Avx512Vnni, "-flavor link /dll /noentry /machine:x64 /export:m_run /out:linked".into()),
     ];
     for (os, cpu, flags) in targets {

@@ -5,8 +5,10 @@ mod files;
 mod instructions;
 mod limits;
 mod open;
+mod phones;
 mod random;
 mod variants;
+mod wasm;
 
 use planish_codegen::{Image, Options, compile};
 use planish_kernel::{Builder, Call, Cpu, Elem, Kernel, Port, Program, Region, Space, interpret};
@@ -31,6 +33,7 @@ fn program(cpu: Cpu, kernel: Kernel, ports: [Vec<Port>; 2], constants: Vec<u8>, 
     let [inputs, outputs] = ports;
     let spaces = (0..inputs.len()).map(Space::Input).chain((0..outputs.len()).map(Space::Output));
     let mut program = Program {
+        setup: Vec::new(),
         sizing: None,
         state_bytes: 0,
         cpu,

@@ -78,6 +78,7 @@ fn history(cpu: Cpu) -> Program {
         inputs: vec![open("a", MOST), open("b", MOST)],
         outputs: vec![open("history", HISTORY)],
         kernels: vec![sizing, table, append, copy],
+        setup: Vec::new(),
         sizing: None,
         calls: Vec::new(),
         flow: Flow::straight(3),

@@ -216,11 +216,20 @@ impl Writer {
             13..18 if ty == F32 => Op::MulAdd(self.operand(b, ty), self.operand(b, ty), self.operand(b, ty)),
             13..18 => {
                 let by_element = Dot::I16ByElement { upper: self.rng.random(), element: self.rng.random_range(0..8) };
-                let mut kinds =
-                    vec![Dot::I16Pairs, Dot::U8S8Pairs, Dot::U8S8Quads, Dot::S8Quads, Dot::S8Matrix, by_element];
+                let mut kinds = vec![
+                    Dot::I16Pairs,
+                    Dot::U8S8Pairs,
+                    Dot::U8S8Quads,
+                    Dot::U7S8Quads,
+                    Dot::S8Quads,
+                    Dot::S8Matrix,
+                    by_element,
+                ];
                 kinds.retain(|&kind| b.cpu().has_dot(kind));
                 let kind = self.one_of(&kinds);
-                Op::Dot { kind, acc: self.operand(b, ty), a: self.operand(b, ty), b: self.operand(b, ty) }
+                let (acc, a) = (self.operand(b, ty), self.operand(b, ty));
+                let a = if kind == Dot::U7S8Quads { b.with_i32(Binary::And, a, 0x7F7F_7F7F) } else { a };
+                Op::Dot { kind, acc, a, b: self.operand(b, ty) }
             }
             18 if ty == F32 => Op::SplatIntAsFloat(self.operand(b, Int)),
             18 => Op::SplatInt(self.operand(b, Int)),

@@ -92,7 +92,8 @@ pub fn dot(kind: Dot, width: usize, acc: &Lanes, a: &Lanes, b: &Lanes) -> Lanes 
                 // No carry passes from one half to the other.
                 (short_sum(2 * lane) | short_sum(2 * lane + 1) << 16) - i64::from(acc[lane])
             }
-            Dot::U8S8Quads => (4 * lane..4 * lane + 4).map(|i| unsigned(a, i) * signed(b, i)).sum(),
+            Dot::U7S8Quads if a[lane] & 0x8080_8080 != 0 => UNSPECIFIED.into(),
+            Dot::U8S8Quads | Dot::U7S8Quads => (4 * lane..4 * lane + 4).map(|i| unsigned(a, i) * signed(b, i)).sum(),
             Dot::S8Quads => (4 * lane..4 * lane + 4).map(|i| signed(a, i) * signed(b, i)).sum(),
             Dot::S8Matrix => (0..8).map(|k| signed(a, lane / 2 * 8 + k) * signed(b, lane % 2 * 8 + k)).sum(),
             Dot::I16ByElement { upper, element } => half(a, lane + 4 * usize::from(upper)) * half(b, element.into()),

@@ -2,6 +2,7 @@
 
 mod lanes;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use half::f16;
@@ -12,7 +13,7 @@ use lanes::{Lanes, MAX_LANES};
 /// What the workspace and the outputs hold at first. As floats these bytes are NaN, so a stray read shows.
 const POISON: u8 = 0xFF;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("kernel `{kernel}` of {layer:?}: {problem}")]
 pub struct Fault {
     kernel: String,
@@ -45,13 +46,32 @@ pub fn interpret_stream(program: &Program, runs: &[&[&[u8]]]) -> Result<Vec<Vec<
 
 /// As [`interpret_stream`], at the sizes of each run's inputs. The stream goes on after a run that fails.
 pub fn interpret_shaped(program: &Program, runs: &[Vec<Shaped>]) -> Vec<Result<Vec<Shaped>, Fault>> {
+    let program = match after_setup(program) {
+        Ok(program) => program,
+        Err(fault) => return runs.iter().map(|_| Err(fault.clone())).collect(),
+    };
     let mut workspace = program.state.clone();
     let run = |inputs: &Vec<Shaped>| {
         workspace.truncate(program.state_bytes);
         workspace.resize(program.workspace_bytes, POISON);
-        run_once(program, inputs, &mut workspace)
+        run_once(&program, inputs, &mut workspace)
     };
     runs.iter().map(run).collect()
+}
+
+/// The program with the constants that its setup leaves.
+fn after_setup(program: &Program) -> Result<Cow<'_, Program>, Fault> {
+    if program.setup.is_empty() {
+        return Ok(Cow::Borrowed(program));
+    }
+    let mut ready = program.clone();
+    // A kernel can write the workspace, so the constants stand in for that.
+    let mut setup = Execution { program, memory: HashMap::new(), workspace: &mut ready.constants };
+    for mut call in std::mem::take(&mut ready.setup) {
+        call.args.iter_mut().for_each(|arg| arg.space = Space::Workspace);
+        setup.call(&call)?;
+    }
+    Ok(Cow::Owned(ready))
 }
 
 fn run_once(program: &Program, inputs: &[Shaped], workspace: &mut [u8]) -> Result<Vec<Shaped>, Fault> {
@@ -299,6 +319,11 @@ impl Frame<'_> {
             Op::Binary(op, a, b) => {
                 let apply = if self.is_float(a) { lanes::float_binary } else { lanes::int_binary };
                 lanes::zip(width, self.lanes(a), self.lanes(b), |a, b| apply(op, a, b))
+            }
+            Op::MulAdd(a, b, c) if !self.program.cpu.target().fuses_multiply_add => {
+                let product =
+                    lanes::zip(width, self.lanes(a), self.lanes(b), |a, b| lanes::float_binary(Binary::Mul, a, b));
+                lanes::zip(width, &product, self.lanes(c), |a, b| lanes::float_binary(Binary::Add, a, b))
             }
             Op::MulAdd(a, b, c) => lanes::mul_add(width, self.lanes(a), self.lanes(b), self.lanes(c)),
             Op::Compare(op, a, b) => {

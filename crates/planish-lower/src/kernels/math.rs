@@ -348,6 +348,24 @@ fn power_of_two(b: &mut Builder, size: Value, y: Value) -> (Value, Value) {
     (b.binary(Binary::And, has_one_bit, is_whole), b.unary(Unary::Bitcast, bits))
 }
 
+/// `x * y + z` where the two nearly cancel. With no fused instruction, the error of the product is found from the halves
+/// of its factors, by Dekker's method.
+fn add_exact_product(b: &mut Builder, x: Value, y: Value, z: Value) -> Value {
+    if b.cpu().target().fuses_multiply_add {
+        return b.mul_add(x, y, z);
+    }
+    let [[x_high, x_low], [y_high, y_low]] = [x, y].map(|whole| {
+        let high = b.with_f32(Binary::And, whole, f32::from_bits(u32::MAX << 12));
+        [high, b.sub(whole, high)]
+    });
+    let product = b.mul(x, y);
+    let negated = unary(b, UnaryOp::Neg, product);
+    let parts = [(x_high, y_high), (x_high, y_low), (x_low, y_high), (x_low, y_low)];
+    let error = parts.into_iter().fold(negated, |sum, (x, y)| b.mul_add(x, y, sum));
+    let rough = b.add(product, z);
+    b.add(rough, error)
+}
+
 /// Each round takes 23 bits off the quotient.
 fn remainder(b: &mut Builder, x: Value, y: Value) -> Value {
     let (size, divisor) = (abs(b, x), abs(b, y));
@@ -355,7 +373,7 @@ fn remainder(b: &mut Builder, x: Value, y: Value) -> Value {
     let rest = (0..2).fold(size, |rest, _| {
         let quotient = b.binary(Binary::Div, rest, divisor);
         let quotient = b.unary(Unary::Round, quotient);
-        b.mul_add(quotient, negated, rest)
+        add_exact_product(b, quotient, negated, rest)
     });
     let (is_short, mended) = (compare(b, Compare::Less, rest, 0.0), b.add(rest, divisor));
     let (rest, is_within) = (b.select(is_short, mended, rest), b.compare(Compare::Less, size, divisor));

@@ -20,6 +20,7 @@ mod ranking;
 mod reduce;
 mod rescale;
 mod rows;
+pub(crate) mod setup;
 mod sizes;
 mod softmax;
 mod store;
@@ -68,11 +69,13 @@ pub fn generate(plan: &Plan) -> Program {
         kernels.push(builder.finish("sizing"));
         sizing_call(plan, sizing, kernels.len() - 1)
     });
+    let setup = setup::defer_transforms(&mut constants, &mut kernels);
     Program {
         cpu: plan.cpu,
         inputs: plan.inputs.clone(),
         outputs: plan.outputs.clone(),
         kernels,
+        setup,
         sizing,
         calls,
         flow: plan.flow.map(&mut |steps| steps, &|flag| plan.workspace_offset(flag.buffer) + flag.offset),

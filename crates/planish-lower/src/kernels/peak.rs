@@ -64,6 +64,7 @@ pub fn reading_program(cpu: Cpu, bytes: usize) -> (Program, usize) {
 
 fn one_call(b: Builder, call: Call, constants: Vec<u8>) -> Program {
     Program {
+        setup: Vec::new(),
         sizing: None,
         state_bytes: 0,
         cpu: b.cpu(),

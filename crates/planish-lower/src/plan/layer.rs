@@ -89,7 +89,8 @@ impl<'g> WeightedOp<'g> {
     pub fn packed(&self, cpu: Cpu) -> Option<Home> {
         let mut filter = self.filter?.clone();
         let is_large = filter.dtype() == DType::F32 && filter.len() >= MIN_NARROW_WEIGHTS;
-        if is_large && self.kind == KernelKind::Contraction(Scheme::Plain) && cpu.target().goal == Goal::Speed {
+        let widens_halves = cpu.target().goal == Goal::Speed && !cpu.target().unpacks_weights;
+        if is_large && self.kind == KernelKind::Contraction(Scheme::Plain) && widens_halves {
             filter = filter.halved().unwrap_or(filter);
         }
         Some(Home::Weights { filter, bias: self.bias.cloned(), scales: self.scales.cloned() })

@@ -37,6 +37,8 @@ pub struct Plan {
     /// What a run with open sizes checks first.
     pub(crate) sizing: Option<symbols::Sizing>,
     pub(crate) table: symbols::SymbolTable,
+    /// The filters that may be made as the model loads.
+    pub(crate) transformed: Vec<crate::kernels::setup::Transformed>,
     /// While steps are being written, those from this one on are not yet in the flow.
     first_loose_step: usize,
 }

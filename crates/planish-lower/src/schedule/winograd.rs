@@ -23,6 +23,7 @@ use planish_kernel::{Dot, Elem};
 use super::part::{ROWS, open, part};
 use super::tasks::Stage;
 use crate::cost::{Precision, Product, Rates};
+use crate::kernels::setup::Transformed;
 use crate::*;
 
 /// The matrices that take three taps to points, times [`Winograd::denominator`]. The last row of the larger is a quarter
@@ -74,6 +75,13 @@ impl Conv {
         let limit = 1 << (31 - 2 * Winograd::denominator(size).trailing_zeros());
 
         self.is_float() || self.filter.heaviest_filter().is_some_and(|sum| 255 * sum < limit)
+    }
+
+    /// What each tap adds to each point: the transform of nine filters, each of which has a single tap of 1.
+    fn factors(&self, size: usize) -> Tensor {
+        let filter = Tensor::new([9, 3, 3, 1], (0..81).map(|at| f32::from(at / 9 == at % 9)).collect());
+        Conv { contraction: self.contraction.clone(), filter, bias: None, inputs: 1, outputs: 9 }
+            .transformed_filter(size)
     }
 
     /// `[points * outputs, inputs]`.
@@ -135,6 +143,13 @@ pub fn emit(plan: &mut Plan, step: &Step, method: &Method, stage: &mut Stage, fo
     let conv = Conv::of(plan, step).expect("a part of a convolution that qualifies does too");
     let (filter, wide) = (conv.transformed_filter(method.size), conv.dtypes().1);
     let filter = plan.add_buffer(Home::Weights { filter, bias: None, scales: None }, 0);
+    if plan.cpu.target().unpacks_weights {
+        plan.transformed.push(Transformed {
+            buffer: filter,
+            source: conv.filter.clone(),
+            factors: conv.factors(method.size),
+        });
+    }
     let zeros =
         || Tensor::from_bytes(wide, [conv.outputs], vec![0; 4 * conv.outputs]).expect("the zeros fill their shape");
     let bias = plan.add_buffer(Home::Constant(conv.bias.clone().unwrap_or_else(zeros)), 4 * conv.outputs);

@@ -21,6 +21,8 @@ pub enum BlockScheme {
     U8S8Quads,
     /// `vpmaddubsw` on nibbles. Sixteen of their products fit 16 bits, so a chunk is widened only once.
     U8S8Pairs,
+    /// WebAssembly's relaxed dot product, which every host computes alike for codes as small as nibbles.
+    U7S8Quads,
     /// `sdot` by element.
     S8Quads,
     /// `vpmaddwd`, for bytes that would saturate `vpmaddubsw`.
@@ -36,6 +38,7 @@ impl BlockScheme {
             _ if cpu.has_dot(Dot::U8S8Quads) => Self::U8S8Quads,
             _ if cpu.has_dot(Dot::S8Quads) => Self::S8Quads,
             4 if cpu.has_dot(Dot::U8S8Pairs) => Self::U8S8Pairs,
+            4 if cpu.has_dot(Dot::U7S8Quads) => Self::U7S8Quads,
             _ if cpu.has_dot(Dot::I16Pairs) => Self::I16Pairs,
             _ => Self::Floats,
         }
@@ -45,6 +48,7 @@ impl BlockScheme {
         match self {
             Self::U8S8Quads => "u8-s8-quads",
             Self::U8S8Pairs => "u8-s8-pairs",
+            Self::U7S8Quads => "u7-s8-quads",
             Self::S8Quads => "s8-quads",
             Self::I16Pairs => "i16-pairs",
             Self::Floats => "float",
@@ -54,7 +58,7 @@ impl BlockScheme {
     /// What the inputs are stored as.
     pub(crate) fn input(self) -> Elem {
         match self {
-            Self::U8S8Quads | Self::U8S8Pairs | Self::S8Quads => Elem::I8,
+            Self::U8S8Quads | Self::U8S8Pairs | Self::U7S8Quads | Self::S8Quads => Elem::I8,
             Self::I16Pairs => Elem::I16,
             Self::Floats => Elem::F32,
         }
@@ -108,6 +112,7 @@ impl BlockScheme {
         match self {
             Self::U8S8Quads => b.dot(Dot::U8S8Quads, sum, codes, inputs),
             Self::U8S8Pairs => b.dot(Dot::U8S8Pairs, sum, codes, inputs),
+            Self::U7S8Quads => b.dot(Dot::U7S8Quads, sum, codes, inputs),
             Self::S8Quads => b.dot(Dot::S8Quads, sum, codes, inputs),
             Self::I16Pairs => b.dot(Dot::I16Pairs, sum, codes, inputs),
             Self::Floats => b.mul_add(codes, inputs, sum),

@@ -77,6 +77,8 @@ impl Scheme {
             Dot::I16ByElement { .. } => &[Scheme::I16ByElement],
             Dot::U8S8Pairs => &[Scheme::U8S8Octets, Scheme::U8S8Pairs],
             Dot::U8S8Quads => &[Scheme::U8S8Quads],
+            // Only block products have an operand that is known to be so small.
+            Dot::U7S8Quads => &[],
             Dot::S8Quads => &[Scheme::S8Quads],
             Dot::S8Matrix => &[Scheme::S8Matrix],
         }

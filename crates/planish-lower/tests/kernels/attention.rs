@@ -7,7 +7,7 @@ use planish_lower::Anchor;
 use crate::case::Case;
 use crate::check::{check_planned, plan, sample};
 
-const CPUS: [Cpu; 4] = [Cpu::Avx2, Cpu::Avx512Vnni, Cpu::Neon, Cpu::Generic];
+const CPUS: [Cpu; 5] = [Cpu::Avx2, Cpu::Avx512Vnni, Cpu::Neon, Cpu::Generic, Cpu::WasmSimd];
 
 /// An input whose rows may be open, and whose width is not.
 fn rows(case: &mut Case, dtype: DType, heads: &[usize], count: usize, width: usize) -> Value {

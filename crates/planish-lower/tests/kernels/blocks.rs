@@ -85,7 +85,7 @@ fn a_gated_layer_rounds_once_and_spills_nothing() {
         let anchors: Vec<_> = plan.steps.iter().map(|step| &step.spec.anchor).filter(is_work).collect();
         let work = &anchors[anchors.iter().position(|anchor| matches!(anchor, Anchor::RoundBlocks(_))).unwrap()..];
         assert!(matches!(work, [_, Anchor::BlockProduct(_), Anchor::BlockProduct(_)]), "{plan}");
-        for cpu in Cpu::ALL.into_iter().filter(|cpu| cpu.arch() != Arch::C) {
+        for cpu in Cpu::ALL.into_iter().filter(|cpu| matches!(cpu.arch(), Arch::X86_64 | Arch::Aarch64)) {
             for kernel in &compile(&graph, cpu, 1).kernels {
                 let report = planish_codegen::assess(kernel, cpu).unwrap();
                 assert_eq!(report.inner_spills, 0, "seed {seed} on {cpu}: {}", kernel.name);

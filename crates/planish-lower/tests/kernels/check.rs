@@ -38,7 +38,8 @@ pub fn sample(seed: u64, build: &impl Fn(&mut Case) -> Vec<Value>) -> Sample {
 /// Checks `count` graphs, each written by `build`, which gives the outputs. The kernel interpreter runs them for every
 /// CPU, and so does machine code wherever the host or an emulator can. Some are checked with open sizes too.
 pub fn check(count: u64, build: impl Fn(&mut Case) -> Vec<Value>) {
-    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|&cpu| cpu != Cpu::CortexM4).collect();
+    // Two of them have the kernels of another.
+    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|cpu| ![Cpu::CortexM4, Cpu::WasmRelaxed].contains(cpu)).collect();
     check_planned(count, &cpus, 1, build);
 }
 

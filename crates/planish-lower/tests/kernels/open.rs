@@ -144,7 +144,7 @@ fn random_stream(seed: u64, build: &impl Fn(&mut Case) -> Vec<Value>) -> Option<
     Some(stream)
 }
 
-const CPUS: [Cpu; 4] = [Cpu::Avx2, Cpu::Avx512Vnni, Cpu::NeonI8mm, Cpu::Generic];
+const CPUS: [Cpu; 5] = [Cpu::Avx2, Cpu::Avx512Vnni, Cpu::NeonI8mm, Cpu::Generic, Cpu::WasmSimd];
 
 fn parse(function: &str) -> Graph {
     planish_ir::text::parse(&format!("pir 2 func @main{function}"), None).unwrap().functions.remove(0)

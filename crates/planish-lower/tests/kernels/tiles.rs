@@ -21,7 +21,7 @@ fn no_inner_loop_of_a_layer_spills() {
         let y = case.push(Op::Conv { window, groups, input_zero_point: 0 }, &[x, filter]);
         case.builder.output("y", y);
         let graph = case.builder.finish().unwrap();
-        for cpu in Cpu::ALL.into_iter().filter(|cpu| cpu.arch() != Arch::C) {
+        for cpu in Cpu::ALL.into_iter().filter(|cpu| matches!(cpu.arch(), Arch::X86_64 | Arch::Aarch64)) {
             // Winograd's transforms have no tile to choose: a patch is 36 vectors, and waits on the stack by design.
             for kernel in compile(&graph, cpu, 1).kernels.iter().filter(|kernel| !kernel.name.starts_with("Winograd")) {
                 let report = planish_codegen::assess(kernel, cpu).unwrap();

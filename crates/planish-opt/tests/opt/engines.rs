@@ -114,6 +114,11 @@ fn files_run_on_aarch64() {
 }
 
 #[test]
+fn files_run_as_webassembly() {
+    check(Arch::Wasm32);
+}
+
+#[test]
 fn files_run_as_c() {
     check(Arch::C);
 }

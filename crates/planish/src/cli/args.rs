@@ -132,7 +132,7 @@ pub enum Command {
     },
     /// List which ops import, quantize, export and compile
     Ops,
-    /// Compile a model into a .so, .o, .a, .s or .c file and a C header
+    /// Compile a model into a .so, .o, .a, .s or .c file and a C header, or into .wasm and an ES module
     Compile {
         #[command(flatten)]
         source: Source,
@@ -354,11 +354,11 @@ impl Quantization {
 
 #[derive(Args)]
 pub struct Code {
-    /// The architecture and system to generate code for, or `c` for C source
+    /// The architecture and system to generate code for; `c` for C source, or `wasm32` for the web
     #[arg(long, default_value_t)]
     target: Target,
     /// native, avx2, avx2-vnni, avx512-vnni, neon, neon-dot or neon-i8mm; a list makes one library for all of them.
-    /// For C, generic or cortex-m4
+    /// For C, generic or cortex-m4; for the web, wasm-simd or wasm-relaxed
     #[arg(long, default_value_t)]
     cpu: Cpu,
     /// Requantize in f32 (`fast`, the default) or as TFLite Micro does (`tflm`, the default for C)

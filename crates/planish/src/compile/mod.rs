@@ -6,6 +6,7 @@ pub(crate) mod pipeline;
 #[cfg(test)]
 mod same_results;
 mod tuning;
+pub(crate) mod web;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use crate::{CodeOptions, ErrorKind, Model, Result, Runner, Samples, Saved, Targe
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CompileOptions {
-    /// The prefix of the C functions and the stem of the header. The default comes from the output: `kws` for
+    /// The prefix of the C functions and the stem of the header or the ES module. The default comes from the output: `kws` for
     /// `libkws.so`.
     pub name: Option<String>,
     /// What code to generate.
@@ -43,34 +44,56 @@ pub(crate) enum Format {
     Listing,
 }
 
-/// `None` is C source.
-const FORMATS: [(&str, Option<Format>); 5] = [
-    ("so", Some(Format::Shared)),
-    ("o", Some(Format::Object)),
-    ("a", Some(Format::Archive)),
-    ("s", Some(Format::Listing)),
-    ("c", None),
+/// What an output's extension asks for.
+#[derive(Clone, Copy, PartialEq)]
+enum Output {
+    Code(Format),
+    CSource,
+    WebAssembly,
+}
+
+const OUTPUTS: [(&str, Output); 6] = [
+    ("so", Output::Code(Format::Shared)),
+    ("o", Output::Code(Format::Object)),
+    ("a", Output::Code(Format::Archive)),
+    ("s", Output::Code(Format::Listing)),
+    ("c", Output::CSource),
+    ("wasm", Output::WebAssembly),
 ];
 
+impl CompileOptions {
+    fn check_suits(&self, output: Output) -> Result<(), &'static str> {
+        let is_for_c = self.code.target == Target::C || self.max_ram.or(self.max_flash).is_some();
+        if self.separate_weights && !matches!(output, Output::Code(_)) {
+            Err("--separate-weights is for a .so, .o or .a file")
+        } else if is_for_c && output != Output::CSource {
+            Err("with --target c, --max-ram or --max-flash, the output's name must end in .c")
+        } else if self.code.target == Target::Wasm32 && output != Output::WebAssembly {
+            Err("with --target wasm32, the output's name must end in .wasm")
+        } else {
+            Ok(())
+        }
+    }
+}
+
 impl Model {
-    /// Writes a `.so`, `.o`, `.a`, `.s` or `.c` file, by the extension of `path`, and the header beside it.
+    /// Writes a `.so`, `.o`, `.a`, `.s` or `.c` file, by the extension of `path`, and the header beside it. A `.wasm`
+    /// file gets a second variant, a file of weights, an ES module and its types.
     ///
     /// A model with open sizes needs a range for each, and its library then takes any sizes within them.
     ///
     /// A `.so` that this machine can run is loaded before it replaces anything, and run unless the model has a loop.
     pub fn compile(&self, path: impl AsRef<Path>, options: &CompileOptions) -> Result<Saved> {
         let path = path.as_ref();
-        let format = format_of(path, &FORMATS)?;
+        let output = format_of(path, &OUTPUTS)?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let name = c_name(options.name.as_deref(), stem.strip_prefix("lib").unwrap_or(&stem))?;
-        if options.separate_weights && format.is_none() {
-            return Err(ErrorKind::Usage.in_file(path, "--separate-weights is for a .so, .o or .a file"));
-        }
-        let Some(format) = format else { return self.compile_to_c(path, &name, options) };
-        if options.code.target == Target::C || options.max_ram.or(options.max_flash).is_some() {
-            let reason = "with --target c, --max-ram or --max-flash, the output's name must end in .c";
-            return Err(ErrorKind::Usage.in_file(path, reason));
-        }
+        options.check_suits(output).map_err(|reason| ErrorKind::Usage.in_file(path, reason))?;
+        let format = match output {
+            Output::Code(format) => format,
+            Output::CSource => return self.compile_to_c(path, &name, options),
+            Output::WebAssembly => return self.compile_to_web(path, &name, &options.code),
+        };
         let (staging, file) = Staging::beside(path, &self.sources)?;
         let image = self.image(&options.code, format, options.separate_weights)?;
         if format != Format::Shared || !options.code.runs_here() {

@@ -31,9 +31,9 @@ impl Model {
     }
 
     /// As [`Model::lower`] with large f16 weights as they are stored, or a request for the ranges that memory is laid out by.
-    fn lower_for_machine_code(&self, rounding: Rounding) -> Result<Module> {
+    fn lower_for_machine_code(&self, code: &CodeOptions) -> Result<Module> {
         self.require(Wanted::Ranges)?;
-        let options = planish_opt::Options { rounding, keeps_halves: true };
+        let options = planish_opt::Options { rounding: code.rounding(), keeps_halves: code.target != Target::Wasm32 };
         planish_opt::lower_with(&self.module, &options, &mut self.driver()).map_err(|error| self.fault(error))
     }
 
@@ -48,13 +48,14 @@ impl Model {
             return Err(ErrorKind::Usage.because(reason));
         }
         let cpu = code.cpu()?;
-        self.plan(&self.lower_for_machine_code(code.rounding())?, cpu, code)
+        self.plan(&self.lower_for_machine_code(code)?, cpu, code)
     }
 
-    /// A variant for each CPU.
+    /// A variant for each CPU. Those of WebAssembly share the program for the least, so that they share its weights.
     pub(crate) fn programs(&self, code: &CodeOptions) -> Result<Vec<Program>> {
-        let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code.rounding())?);
-        cpus.into_iter().map(|cpu| Ok(self.generate(self.plan(&lowered, cpu, code)?))).collect()
+        let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code)?);
+        let count = if code.target == Target::Wasm32 { 1 } else { cpus.len() };
+        cpus.into_iter().take(count).map(|cpu| Ok(self.generate(self.plan(&lowered, cpu, code)?))).collect()
     }
 
     fn plan(&self, lowered: &Module, cpu: Cpu, code: &CodeOptions) -> Result<Plan> {
@@ -87,7 +88,9 @@ impl Model {
     pub(crate) fn blame_code(&self, error: planish_codegen::Error) -> Error {
         match error {
             planish_codegen::Error::Unsupported(_) => ErrorKind::Usage.because(error),
-            planish_codegen::Error::TooLarge | planish_codegen::Error::LayerTooLarge(_) => self.fault(error),
+            planish_codegen::Error::TooLarge
+            | planish_codegen::Error::TooLargeForWeb(_)
+            | planish_codegen::Error::LayerTooLarge(_) => self.fault(error),
             _ => self.bug(error),
         }
     }

@@ -31,6 +31,7 @@ fn run(model: &Model, cpu: Cpu, rounding: &Rounding) -> Option<(Vec<Port>, Buffe
         Arch::X86_64 => Target::X86_64Linux,
         Arch::Aarch64 => Target::Aarch64Linux,
         Arch::C => Target::C,
+        Arch::Wasm32 => Target::Wasm32,
     };
     let code = CodeOptions {
         target,

@@ -98,6 +98,7 @@ fn target_of(cpu: Cpu, usual: &CodeOptions) -> Result<Target> {
         Arch::X86_64 => Target::X86_64Linux,
         Arch::Aarch64 => Target::Aarch64Linux,
         Arch::C => Target::C,
+        Arch::Wasm32 => Target::Wasm32,
     })
 }
 

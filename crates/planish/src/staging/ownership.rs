@@ -10,6 +10,7 @@ use std::io::Read;
 use std::path::Path;
 
 use memchr::memmem;
+use planish_codegen::is_web_file;
 
 /// The mark of a text file lies within so many bytes of its start.
 const HEAD_BYTES: u64 = 4096;
@@ -55,7 +56,13 @@ pub(super) fn was_written_by_planish(path: &Path) -> bool {
         }
         "data" => head(path).as_bytes().starts_with(planish_onnx::DATA_FILE_MARK),
         "pir" => head(path).lines().any(|line| line.starts_with("side_file ")),
-        "bin" => check_contents(path, |bytes| is_side_file_of(&path.with_extension(""), bytes)),
+        "bin" => check_contents(path, |bytes| is_web_file(bytes) || is_side_file_of(&path.with_extension(""), bytes)),
+        "wasm" => check_contents(path, is_web_file),
+        "js" | "ts" => {
+            let head = head(path);
+            let first_line = head.lines().next().unwrap_or_default();
+            first_line.starts_with("// The compiled model `") && first_line.contains("written by planish.")
+        }
         _ => false,
     }
 }

@@ -41,6 +41,7 @@ pub(crate) fn write_steps(whole: &Graph, cpu: Cpu) -> Result<Plan, Error> {
         workspace_bytes,
         sizing,
         table,
+        transformed: Vec::new(),
         first_loose_step,
     };
     let batch = batch::find(whole, cpu);

@@ -46,12 +46,14 @@ impl Model {
                 .map_err(|error| ErrorKind::Usage.because(format_args!("{key}: {error}; call this in build.rs")))
         };
         let (name, folder) = (c_name(Some(name), name)?, variable("OUT_DIR")?);
-        let triple = format!("{}-{}", variable("CARGO_CFG_TARGET_ARCH")?, variable("CARGO_CFG_TARGET_OS")?);
+        let simulator = if variable("CARGO_CFG_TARGET_ABI").is_ok_and(|abi| abi == "sim") { "-simulator" } else { "" };
+        let triple = format!("{}-{}{simulator}", variable("CARGO_CFG_TARGET_ARCH")?, variable("CARGO_CFG_TARGET_OS")?);
         let target = triple.parse().map_err(|error| ErrorKind::Usage.because(format_args!("{triple}: {error}")))?;
         let every_cpu = match target {
             Target::X86_64Linux => "avx2,avx2-vnni,avx512-vnni",
             Target::Aarch64Linux => "neon,neon-dot,neon-i8mm",
-            Target::Aarch64Macos => "neon-dot",
+            Target::Aarch64Macos | Target::Aarch64IosSimulator => "neon-dot",
+            Target::Aarch64Android | Target::Aarch64Ios => "neon",
             _ => "avx2",
         };
         let cpu = options.cpu.clone().map_or_else(|| every_cpu.parse(), Ok)?;
