@@ -43,6 +43,8 @@ let script, model;
 const HANDLERS = [
   async function load() {
     const variant = String(readBytes()) || undefined;
+    // The engine's quick first compiler makes slow code, and in Node 20 a wrong relaxed dot product.
+    setFlagsFromString(variant === "wasm-simd" ? "--liftoff" : "--no-liftoff");
     const files = new Map(readList(() => [String(readBytes()), readBytes()]));
     const [, code] = [...files].find(([name]) => name.endsWith(".js"));
     // The files are in no folder, and a `data:` address has no neighbours.

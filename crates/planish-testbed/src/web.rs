@@ -31,7 +31,10 @@ pub fn run(cases: &[(Program, Runs)]) -> Option<Vec<RunResults>> {
     let mut results = Vec::new();
     for (case, ((program, runs), (working_memory, files))) in cases.iter().zip(compiled).enumerate() {
         let fail = |error: Error| -> ! { panic!("in Node, case {case} for {}: {error}", program.cpu) };
-        let start = node.load(&files, "").and_then(|_| node.fill(working_memory, POISON)).and_then(|()| node.reset());
+        let start = node
+            .load(&files, program.cpu.name())
+            .and_then(|_| node.fill(working_memory, POISON))
+            .and_then(|()| node.reset());
         start.unwrap_or_else(|error| fail(error));
         let run = |inputs: &Vec<Shaped>| {
             let inputs: Vec<_> = inputs.iter().map(|input| (&input.shape[..], &input.bytes[..])).collect();
