@@ -196,6 +196,11 @@ pub enum Op {
     Broadcast(Elem, Address),
     /// Two `I8` for each lane, each widened to 16 bits.
     LoadBytePairs(Address),
+    /// For every lane, one of the two vectors' worth of `I32` at `from`, by the low bits of `index`.
+    PickLanes {
+        from: Address,
+        index: Value,
+    },
     /// For every lane, the `I32` or `F32` at `from + 4 * index`.
     Gather {
         elem: Elem,
@@ -228,6 +233,15 @@ pub enum Op {
         value: Value,
         distance: usize,
     },
+    /// In each 128 bits, the elements of the lower or upper half of `a` and of `b` in turn. They have 1 or 2 `bytes`.
+    Interleave {
+        bytes: usize,
+        upper: bool,
+        a: Value,
+        b: Value,
+    },
+    /// Takes 16 lanes for a matrix of 4 by 4, and transposes it.
+    TransposeLanes(Value),
     /// One lane in every lane.
     SplatLane(Value, usize),
     /// The lower or upper half of `a`, then the same half of `b`.
@@ -355,11 +369,14 @@ impl Op {
             | Op::SplatIntAsFloat(a)
             | Op::FirstLane(a)
             | Op::Unary(_, a)
+            | Op::TransposeLanes(a)
             | Op::SwapLanes { value: a, .. }
             | Op::SplatLane(a, _) => visit(a),
             Op::Advance(a, b)
             | Op::IntBinary(_, a, b)
             | Op::Gather { from: Address { base: a, .. }, index: b, .. }
+            | Op::PickLanes { from: Address { base: a, .. }, index: b }
+            | Op::Interleave { a, b, .. }
             | Op::Binary(_, a, b)
             | Op::Compare(_, a, b)
             | Op::ZipHalves { a, b, .. } => [a, b].into_iter().for_each(visit),

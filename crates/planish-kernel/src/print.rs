@@ -33,6 +33,11 @@ impl Display for Op {
             Op::Broadcast(elem, from) => write!(f, "Broadcast {elem:?} {from}"),
             Op::LoadBytePairs(from) => write!(f, "LoadBytePairs {from}"),
             Op::Gather { elem, from, index } => write!(f, "Gather {elem:?} {from}, {index}"),
+            Op::Interleave { bytes, upper, a, b } => {
+                write!(f, "Interleave {} by {bytes} {a}, {b}", if *upper { "upper" } else { "lower" })
+            }
+            Op::TransposeLanes(a) => write!(f, "TransposeLanes {a}"),
+            Op::PickLanes { from, index } => write!(f, "PickLanes {from}, {index}"),
             Op::Unary(op, a) => write!(f, "{op:?} {a}"),
             Op::Binary(op, a, b) => write!(f, "{op:?} {a}, {b}"),
             Op::MulAdd(a, b, c) => write!(f, "MulAdd {a}, {b}, {c}"),

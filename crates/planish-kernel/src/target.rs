@@ -80,6 +80,11 @@ impl Cpu {
         self.target().vector_registers
     }
 
+    /// Whether vectors are so wide that it pays to shuffle bytes in them: four hold a whole table of 256.
+    pub fn shuffles_bytes(self) -> bool {
+        self.lanes() == 16
+    }
+
     pub fn has_dot(self, dot: Dot) -> bool {
         self.target().dots.iter().any(|own| discriminant(own) == discriminant(&dot))
     }
@@ -88,6 +93,7 @@ impl Cpu {
     pub fn supports(self, op: &Op) -> bool {
         match op {
             Op::Dot { kind, .. } => self.has_dot(*kind),
+            Op::PickLanes { .. } | Op::Interleave { .. } | Op::TransposeLanes(_) => self.shuffles_bytes(),
             Op::SplatLane(..) | Op::ZipHalves { .. } => self.target().multiplies_by_lane,
             Op::LoadBytePairs(_) | Op::SwapLanes { .. } => self.lanes() > 1,
             _ => true,

@@ -195,6 +195,9 @@ impl DefinedValues<'_> {
             Op::Broadcast(elem, from) => elem.bytes() == 4 && reads(elem, from),
             Op::LoadBytePairs(from) => reads(Elem::I8, from),
             Op::Gather { elem, from, index } => elem.bytes() == 4 && reads(elem, from) && self.are(I32, &[index]),
+            Op::Interleave { bytes, a, b, .. } => matches!(bytes, 1 | 2) && ty == I32 && self.are(I32, &[a, b]),
+            Op::TransposeLanes(a) => ty == I32 && self.are(I32, &[a]),
+            Op::PickLanes { from, index } => reads(Elem::I32, from) && self.are(I32, &[index]),
             Op::Unary(Unary::Sqrt | Unary::Floor | Unary::Round, a) => ty == F32 && self.are(F32, &[a]),
             Op::Unary(Unary::ToFloat, a) => ty == F32 && self.are(I32, &[a]),
             Op::Unary(Unary::RoundToInt | Unary::RoundOrLeast | Unary::TruncateToInt, a) => {

@@ -191,7 +191,14 @@ impl KernelPrinter<'_> {
             Op::Compare(Compare::LessOrEqual, a, b) => format!("-({} <= {})", name(a), name(b)),
             Op::Select { mask, a, b } => format!("{} ? {} : {}", name(mask), name(a), name(b)),
             Op::Param(_) | Op::Int(_) | Op::Splat(_) | Op::LaneNumbers => unreachable!("these need no variable"),
-            Op::LoadBytePairs(_) | Op::Dot { .. } | Op::SwapLanes { .. } | Op::SplatLane(..) | Op::ZipHalves { .. } => {
+            Op::Interleave { .. }
+            | Op::TransposeLanes(_)
+            | Op::PickLanes { .. }
+            | Op::LoadBytePairs(_)
+            | Op::Dot { .. }
+            | Op::SwapLanes { .. }
+            | Op::SplatLane(..)
+            | Op::ZipHalves { .. } => {
                 unreachable!("the verifier refuses `{op}` for C")
             }
         }

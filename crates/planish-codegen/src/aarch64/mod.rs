@@ -100,6 +100,9 @@ impl Isa for Aarch64 {
             Op::SwapLanes { value, distance: 1 } => s.apply(REV64, &[value]),
             Op::SwapLanes { value, .. } => s.apply(EXT_8, &[value, value]),
             Op::SplatLane(value, lane) => s.apply(DUP_LANE.with(lane), &[value]),
+            Op::PickLanes { .. } | Op::Interleave { .. } | Op::TransposeLanes(_) => {
+                unreachable!("the verifier refuses {op} on AArch64")
+            }
             Op::ZipHalves { upper, a, b } => s.apply(if upper { ZIP2 } else { ZIP1 }, &[a, b]),
         }
     }

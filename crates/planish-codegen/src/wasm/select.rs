@@ -198,7 +198,11 @@ impl<'a> Selector<'a> {
             Op::SwapLanes { value, distance } => {
                 shuffle(std::array::from_fn(|lane| lane ^ distance), self.get(value), self.get(value))
             }
-            Op::SplatLane(..) | Op::ZipHalves { .. } => unreachable!("the verifier refuses {op} in WebAssembly"),
+            Op::SplatLane(..)
+            | Op::ZipHalves { .. }
+            | Op::PickLanes { .. }
+            | Op::Interleave { .. }
+            | Op::TransposeLanes(_) => unreachable!("the verifier refuses {op} in WebAssembly"),
         }
     }
 

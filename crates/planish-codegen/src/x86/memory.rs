@@ -88,6 +88,12 @@ impl Selector<'_> {
         self.either(VEX_Vpmovsxbw_ymm_xmmm128, EVEX_Vpmovsxbw_zmm_k1z_ymmm256, &[from])
     }
 
+    pub(super) fn pick_lanes(&mut self, from: Address, index: Value) -> VReg {
+        let lower = self.load(Elem::I32, from, 16);
+        let sources = [Read(self.reg(index)), self.address(from + 64)];
+        self.update(EVEX_Vpermt2d_zmm_k1z_zmm_zmmm512b32, lower, &sources)
+    }
+
     pub(super) fn gather(&mut self, from: Address, index: Value) -> VReg {
         let Memory { base, offset, .. } = self.address(from) else { unreachable!("an address is in memory") };
         let from = Memory { base, index: Some((self.reg(index), 4)), offset };

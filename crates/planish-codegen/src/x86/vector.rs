@@ -16,6 +16,7 @@ pub fn memory_candidates(op: &Op, uses: &Uses) -> Vec<Value> {
         Op::Compare(_, a, b) if uses.type_of(a) == Type::F32 => vec![b],
         Op::Binary(_, _, b) | Op::Unary(_, b) | Op::Dot { kind: Dot::U8S8Quads | Dot::U8S8Pairs, b, .. } => vec![b],
         Op::Dot { a, b, .. } => vec![b, a],
+        Op::TransposeLanes(a) => vec![a],
         Op::MulAdd(a, b, c) => vec![b, a, c],
         _ => vec![],
     }
@@ -254,6 +255,23 @@ impl Selector<'_> {
     /// Reorders each group of four lanes.
     fn shuffle(&mut self, vreg: VReg, order: i64) -> VReg {
         self.either(VEX_Vpshufd_ymm_ymmm256_imm8, EVEX_Vpshufd_zmm_k1z_zmmm512b32_imm8, &[Read(vreg), Imm(order)])
+    }
+
+    pub(super) fn interleave(&mut self, bytes: usize, upper: bool, a: Value, b: Value) -> VReg {
+        let code = match (bytes, upper) {
+            (1, false) => EVEX_Vpunpcklbw_zmm_k1z_zmm_zmmm512,
+            (1, true) => EVEX_Vpunpckhbw_zmm_k1z_zmm_zmmm512,
+            (_, false) => EVEX_Vpunpcklwd_zmm_k1z_zmm_zmmm512,
+            (_, true) => EVEX_Vpunpckhwd_zmm_k1z_zmm_zmmm512,
+        };
+        let sources = [Read(self.reg(a)), Read(self.reg(b))];
+        self.make(code, &sources)
+    }
+
+    pub(super) fn transpose_lanes(&mut self, value: Value) -> VReg {
+        let order = self.constant(&(0..16).map(|lane| lane % 4 * 4 + lane / 4).collect::<Vec<_>>());
+        let sources = self.sources(&[Read(order)], value, None);
+        self.make(EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32, &sources)
     }
 
     pub(super) fn swap_lanes(&mut self, value: Value, distance: usize) -> VReg {

@@ -239,7 +239,17 @@ impl Writer {
                 let index = b.with_i32(Binary::ShiftRight, bits, 28);
                 Op::Gather { elem, from: self.source(b, elem, 64) + 32, index }
             }
+            20 if ty == I32 && b.cpu().shuffles_bytes() && self.rng.random() => {
+                Op::PickLanes { from: self.source(b, Elem::I32, 128), index: self.operand(b, I32) }
+            }
+            20 if ty == I32 && b.cpu().shuffles_bytes() && self.rng.random() => {
+                Op::TransposeLanes(self.operand(b, I32))
+            }
             20 if ty == I32 => Op::LaneNumbers,
+            21 if ty == I32 && b.cpu().shuffles_bytes() && self.rng.random() => {
+                let (bytes, upper) = (self.one_of(&[1, 2]), self.rng.random());
+                Op::Interleave { bytes, upper, a: self.operand(b, I32), b: self.operand(b, I32) }
+            }
             21 if ty == I32 => Op::LoadBytePairs(self.source(b, Elem::I8, 2 * b.lanes())),
             22 if b.cpu().arch() == Arch::Aarch64 => {
                 Op::ZipHalves { upper: self.rng.random(), a: self.operand(b, ty), b: self.operand(b, ty) }

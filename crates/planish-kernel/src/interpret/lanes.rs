@@ -66,6 +66,15 @@ pub fn mul_add(width: usize, a: &Lanes, b: &Lanes, c: &Lanes) -> Lanes {
     std::array::from_fn(|i| if i < width { lane(i) } else { 0 })
 }
 
+pub fn interleave(bytes: usize, upper: bool, sources: [&Lanes; 2]) -> Lanes {
+    let byte = |at: usize| {
+        let element = at % 16 / bytes;
+        let from = at / 16 * 16 + 8 * usize::from(upper) + element / 2 * bytes + at % bytes;
+        sources[element % 2][from / 4].to_le_bytes()[from % 4]
+    };
+    std::array::from_fn(|lane| u32::from_le_bytes(std::array::from_fn(|within| byte(4 * lane + within))))
+}
+
 pub fn compare(op: Compare, is_float: bool, a: u32, b: u32) -> u32 {
     let order =
         if is_float { f32::from_bits(a).partial_cmp(&f32::from_bits(b)) } else { Some((a as i32).cmp(&(b as i32))) };

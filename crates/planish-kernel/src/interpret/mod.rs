@@ -315,6 +315,11 @@ impl Frame<'_> {
             Op::Gather { elem, from, index } => {
                 fetch(width, &|i| self.element(elem, from.shifted(4 * i64::from(self.lanes(index)[i] as i32))))?
             }
+            Op::Interleave { bytes, upper, a, b } => lanes::interleave(bytes, upper, [self.lanes(a), self.lanes(b)]),
+            Op::TransposeLanes(a) => std::array::from_fn(|i| self.lanes(a)[i % 4 * 4 + i / 4]),
+            Op::PickLanes { from, index } => {
+                fetch(width, &|i| self.element(Elem::I32, from + 4 * (self.lanes(index)[i] as usize % (2 * width))))?
+            }
             Op::Unary(op, a) => self.lanes(a).map(|a| lanes::unary(op, a)),
             Op::Binary(op, a, b) => {
                 let apply = if self.is_float(a) { lanes::float_binary } else { lanes::int_binary };

@@ -6,7 +6,7 @@ use planish_kernel::{Binary, Builder, Compare, IntOp, Op as KernelOp, Type, Unar
 
 use crate::kernels::number::{I32_RANGE, Number, range_of, select_long};
 use crate::kernels::store::Site;
-use crate::kernels::{math, rescale};
+use crate::kernels::{math, rescale, tables};
 
 pub fn evaluate(b: &mut Builder, formula: &Formula, site: &Site, anchor: Option<Number>) -> Number {
     let mut numbers: Vec<Number> = Vec::with_capacity(formula.terms.len());
@@ -24,14 +24,7 @@ pub fn evaluate(b: &mut Builder, formula: &Formula, site: &Site, anchor: Option<
                 let [x, scale, offset] = operands.map(|operand| numbers[operand].to_floats(b));
                 Number::Float(b.mul_add(x, scale, offset))
             }
-            Term::Lookup { table, index, first } => {
-                let mut index = numbers[index].plus(b, (-first).into()).to_ints(b);
-                if site.lanes < b.lanes() {
-                    // Unused lanes may hold anything.
-                    index = b.with_i32(Binary::And, index, 0xFF);
-                }
-                Number::in_register(b.gather(site.spec.args[table].storage.elem, site.at[table], index), dtype)
-            }
+            Term::Lookup { table, index, first } => tables::look_up(b, site, table, numbers[index], first, dtype),
             Term::Rescale { input, input_zero_point, by, output_zero_point } => {
                 let centred = numbers[input].plus(b, -i64::from(input_zero_point));
                 rescale::rescale(b, centred, by, &numbers, output_zero_point, dtype)

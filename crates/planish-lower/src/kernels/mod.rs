@@ -24,13 +24,14 @@ pub(crate) mod setup;
 mod sizes;
 mod softmax;
 mod store;
+mod tables;
 mod window;
 mod winograd;
 
 use std::collections::HashMap;
 
 use crate::plan::symbols::{SLOT_BYTES, Sizing};
-use crate::{Anchor, BufferId, Home, Plan, Spec, Step, View, WindowOp};
+use crate::{Anchor, BufferId, DepthwiseSum, Home, Plan, Spec, Step, View, WindowOp};
 use planish_ir::{Symbol, Tensor};
 use planish_kernel::{Builder, Call, Cpu, Kernel, Program, Region, Space};
 
@@ -40,7 +41,9 @@ pub use contraction::Panels;
 pub(crate) use contraction::{CACHED_WEIGHT_BYTES, TileSum};
 pub use lookup::PackedTable;
 pub use peak::{peak_program, reading_program};
+pub(crate) use tables::pack_table;
 use window::Slider;
+pub(crate) use window::quad_storage;
 
 pub fn generate(plan: &Plan) -> Program {
     let mut kernels = Vec::new();
@@ -124,8 +127,11 @@ fn kernel_for(spec: &Spec, cpu: Cpu) -> Kernel {
         Anchor::WinogradInput(winograd) => winograd::input(b, spec, *winograd),
         Anchor::WinogradOutput(winograd) => winograd::output(b, spec, *winograd),
         Anchor::Window { op, axes, dtype, ring } => match *op {
-            WindowOp::Depthwise { zero_point, in_floats } => {
-                window::depthwise(b, Slider::new(spec, axes, *ring), *dtype, zero_point, in_floats)
+            WindowOp::Depthwise { zero_point, sum: DepthwiseSum::Quads(_) } => {
+                window::depthwise_quads(b, Slider::new(spec, axes, *ring), zero_point)
+            }
+            WindowOp::Depthwise { zero_point, sum } => {
+                window::depthwise(b, Slider::new(spec, axes, *ring), *dtype, zero_point, sum == DepthwiseSum::Floats)
             }
             WindowOp::Max | WindowOp::Average => window::pool(b, Slider::new(spec, axes, *ring), *dtype, *op),
         },
@@ -157,8 +163,8 @@ impl Packing {
     fn of(spec: &Spec, cpu: Cpu) -> Packing {
         match spec.anchor {
             Anchor::Contraction(ref contraction) => Packing::Panels(contraction::Panels::new(spec, contraction, cpu)),
-            Anchor::Window { op: WindowOp::Depthwise { in_floats, .. }, .. } => {
-                Packing::Taps(window::Taps { lanes: cpu.lanes(), in_floats })
+            Anchor::Window { op: WindowOp::Depthwise { sum, .. }, .. } => {
+                Packing::Taps(window::Taps { lanes: cpu.lanes(), sum })
             }
             _ => unreachable!("no other anchor has weights"),
         }

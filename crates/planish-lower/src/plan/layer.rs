@@ -4,11 +4,12 @@ use planish_ir::{DType, Dynamic, Graph, MIN_NARROW_WEIGHTS, Node, Op, OpenWindow
 use planish_kernel::{Cpu, Elem, Goal};
 
 use crate::cost::Product;
+use crate::kernels::quad_storage;
 use crate::plan::layout::LayoutConstraint;
 use crate::plan::steps::is_block_product;
 use crate::plan::strided_view::Halo;
 use crate::schemes::{Headroom, IntegerLayer};
-use crate::{Extent, Home, Scheme, Storage, Winograd, dims_of};
+use crate::{DepthwiseSum, Extent, Home, Scheme, Storage, Winograd, dims_of};
 
 /// Every whole number up to this is an f32.
 const EXACT_IN_F32: f64 = (1 << 24) as f64;
@@ -35,10 +36,7 @@ pub(crate) struct WeightedOp<'g> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum KernelKind {
     Contraction(Scheme),
-    /// Integers are summed as floats where that is exact: one FMA is cheaper than a widening multiply and an add.
-    Depthwise {
-        in_floats: bool,
-    },
+    Depthwise(DepthwiseSum),
 }
 
 pub(crate) fn window_axes(graph: &Graph, window: &Window, input: Value, kernel: &[usize]) -> Vec<OpenWindowAxis> {
@@ -56,6 +54,8 @@ impl<'g> WeightedOp<'g> {
             _ => return None,
         };
         let w: Vec<usize> = dims_of(graph, node.inputs[1]).iter().map(Extent::most).collect();
+        let axes =
+            window.map_or_else(Vec::new, |window| window_axes(graph, window, node.inputs[0], &w[1..w.len() - 1]));
         let dtype = graph.ty(node.inputs[0]).dtype;
         let is_matmul = matches!(node.op, Op::MatMul { .. });
         let stored = graph.constant(node.inputs[1]).or_else(|| graph.stored_halves(node.inputs[1]));
@@ -68,9 +68,15 @@ impl<'g> WeightedOp<'g> {
             }
             Some(filter) if groups > 1 && groups == w[0] && w[w.len() - 1] == 1 => {
                 let is_exact = |bias| dtype.is_float() || largest_sum(filter, bias, dtype, zero_point) <= EXACT_IN_F32;
-                let in_floats = dtype.is_float() || (cpu.target().goal == Goal::Speed && is_exact(None));
-                bias = bias.filter(|_| !in_floats || is_exact(bias));
-                KernelKind::Depthwise { in_floats }
+                let sum = match quad_storage(cpu, dtype, &axes[axes.len() - 1]) {
+                    Some(storage) if filter.dtype() == DType::I8 => DepthwiseSum::Quads(storage),
+                    _ if dtype.is_float() || (cpu.target().goal == Goal::Speed && is_exact(None)) => {
+                        DepthwiseSum::Floats
+                    }
+                    _ => DepthwiseSum::Integers,
+                };
+                bias = bias.filter(|_| sum != DepthwiseSum::Floats || is_exact(bias));
+                KernelKind::Depthwise(sum)
             }
             Some(filter) if dtype.is_integer() => {
                 let (is_bytes, headroom) = (filter.dtype() == DType::I8 && dtype.is_8_bit(), Headroom::of(cpu, filter));
@@ -79,8 +85,6 @@ impl<'g> WeightedOp<'g> {
             }
             _ => KernelKind::Contraction(Scheme::Plain),
         };
-        let axes =
-            window.map_or_else(Vec::new, |window| window_axes(graph, window, node.inputs[0], &w[1..w.len() - 1]));
         let is_open = !graph.is_node_static(node);
         Some(WeightedOp { kind, axes, groups, is_open, dtype, zero_point, loose_zero: 0, filter, bias, scales })
     }
@@ -106,13 +110,19 @@ impl<'g> WeightedOp<'g> {
         (stored_zero != 0).then(|| Tensor::vector(corrections()))
     }
 
-    /// How the kernel reads its input fastest. A contraction can read it no other way.
+    /// Whether the kernel can read its input in no other way than its constraint says.
+    pub fn needs_constraint(&self) -> bool {
+        matches!(self.kind, KernelKind::Contraction(_) | KernelKind::Depthwise(DepthwiseSum::Quads(_)))
+    }
+
+    /// How the kernel reads its input fastest.
     pub fn constraint(&self) -> LayoutConstraint {
         match self.kind {
-            KernelKind::Depthwise { in_floats: true } if self.dtype.is_integer() => {
+            KernelKind::Depthwise(DepthwiseSum::Floats) if self.dtype.is_integer() => {
                 LayoutConstraint::stored_as(Storage { elem: Elem::F32, offset: -self.zero_point })
             }
-            KernelKind::Depthwise { .. } => LayoutConstraint::default(),
+            KernelKind::Depthwise(DepthwiseSum::Quads(storage)) => LayoutConstraint::stored_as(storage),
+            KernelKind::Depthwise(_) => LayoutConstraint::default(),
             KernelKind::Contraction(scheme) => {
                 let may_use_winograd =
                     self.axes.iter().map(|axis| (axis.kernel, axis.stride, axis.dilation)).eq([(3, 1, 1); 2]);

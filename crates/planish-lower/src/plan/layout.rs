@@ -10,7 +10,7 @@
 use planish_ir::{Graph, Op, Size, Value};
 use planish_kernel::Cpu;
 
-use crate::plan::layer::{KernelKind, WeightedOp};
+use crate::plan::layer::WeightedOp;
 use crate::plan::strided_view::{Halo, StridedView};
 use crate::{Extent, Storage, dims_of};
 
@@ -92,9 +92,7 @@ pub(crate) fn preferences(graph: &Graph, cpu: Cpu) -> Vec<LayoutPreference> {
     for node in graph.nodes().iter().rev() {
         let whole = node.result();
         let preference = match (&node.op, WeightedOp::of(graph, node, cpu)) {
-            (_, Some(layer)) if matches!(layer.kind, KernelKind::Contraction(_)) => {
-                LayoutPreference::Require(layer.constraint())
-            }
+            (_, Some(layer)) if layer.needs_constraint() => LayoutPreference::Require(layer.constraint()),
             (_, Some(layer)) => layer.constraint().storage.map_or(LayoutPreference::Anywhere, LayoutPreference::Prefer),
             (Op::Reshape { .. } | Op::Transpose { .. }, _) => match &preferences[whole.index()] {
                 LayoutPreference::Output(index) if matches!(node.op, Op::Reshape { .. }) => {

@@ -33,6 +33,7 @@ impl Display for Spec {
             }
             Anchor::Window { op, axes, .. } => {
                 let kind = match op {
+                    WindowOp::Depthwise { sum: DepthwiseSum::Quads(_), .. } => "depthwise quads",
                     WindowOp::Depthwise { .. } => "depthwise",
                     WindowOp::Max => "max pool",
                     WindowOp::Average => "average pool",

@@ -291,13 +291,21 @@ pub enum Weights {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WindowOp {
-    /// With `in_floats`, every partial sum is known to be exact in an f32, or the layer is float anyway.
-    Depthwise {
-        zero_point: i32,
-        in_floats: bool,
-    },
+    Depthwise { zero_point: i32, sum: DepthwiseSum },
     Max,
     Average,
+}
+
+/// How a depthwise layer multiplies and adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DepthwiseSum {
+    /// The layer is float, or every partial sum is known to be exact in an f32. One FMA is cheaper than a widening
+    /// multiply and an add.
+    Floats,
+    /// 32-bit products.
+    Integers,
+    /// Dot products of four bytes, on an input that is stored so.
+    Quads(Storage),
 }
 
 /// Elementwise arithmetic in SSA form. Operands are indexes of earlier terms, and the last term is the result.
@@ -319,7 +327,7 @@ pub enum Term {
     Apply(Op, Vec<usize>),
     /// `x * scale + offset` in floats, which may round once or twice.
     MulAdd([usize; 3]),
-    /// Entry `index - first` of the argument `table`, whose elements are 32 bits wide.
+    /// Entry `index - first` of the argument `table`, which is packed as `kernels::tables` says.
     Lookup {
         table: usize,
         index: usize,

@@ -18,8 +18,8 @@ use crate::{Storage, Tile};
 
 /// What a centring takes off each input.
 pub(crate) const CENTRE: i32 = 128;
-/// A shorter sum gains too little to repay the narrow tile of `U8S8Octets`.
-const LEAST_OCTET_LENGTH: f64 = 64.0;
+/// One step alone gains too little to repay the narrow tile of `U8S8Octets`.
+const LEAST_OCTET_LENGTH: f64 = 16.0;
 
 fn widen_and_add(b: &mut Builder, sum: Value, halves: Value) -> Value {
     let ones = b.i32(0x1_0001);
@@ -144,7 +144,7 @@ impl Microkernel for U8S8Octets {
     }
 
     fn speedup(&self, _: Cpu) -> f64 {
-        2.2
+        2.15
     }
 
     fn input_storage(&self, dtype: DType, zero_point: i32) -> Storage {

@@ -1,6 +1,6 @@
 //! Single layers of every kind, with odd sizes.
 
-use planish_ir::{BinaryOp, DType, Dynamic, Op, ReduceOp, Rounding, ScaledWeights, Tensor, Value};
+use planish_ir::{BinaryOp, DType, Dynamic, Op, Padding, ReduceOp, Rounding, ScaledWeights, Tensor, Value, Window};
 use planish_kernel::Cpu;
 
 use crate::case::Case;
@@ -71,6 +71,32 @@ fn depthwise_convolutions() {
         let channels = case.pick(&[2, 3, 8, 16, 21, 37, 70]);
         let x = image(case, channels);
         vec![conv(case, x, channels, channels)]
+    });
+}
+
+/// Where zero is stored as 0, a quad needs no filling and a sum no correction, so both kinds of zero point come up.
+#[test]
+fn depthwise_convolutions_by_quads() {
+    let build = |case: &mut Case| {
+        let (channels, width, dtype) = (case.pick(&[5, 16, 40, 70]), case.size(30), case.pick(&[DType::I8, DType::U8]));
+        let dims = [channels, case.size(3), 2 + case.size(5), 1];
+        let window = Window { strides: vec![1, case.size(4)], padding: Padding::Same, ..Window::unit(2) };
+        let inputs = [case.input(dtype, &[1, 3, width, channels]), case.constant(DType::I8, &dims)];
+        let any = case.any_of(dtype);
+        let input_zero_point = case.pick(&[dtype.range().unwrap().0, 0, any]) as i32;
+        vec![case.push(Op::Conv { window, groups: channels, input_zero_point }, &inputs)]
+    };
+    check_planned(24, &[Cpu::Avx512Vnni], 1, build);
+    assert!(plan(&sample(0, &build).graph, Cpu::Avx512Vnni, 1).to_string().contains("depthwise quads"));
+}
+
+#[test]
+fn tables_give_every_entry() {
+    check(8, |case| {
+        let (index, entry) = (case.pick(&[DType::I8, DType::U8]), case.pick(&[DType::I8, DType::U8, DType::I32]));
+        let every_byte = Tensor::from_bytes(index, [259], (0..259).map(|at| at as u8).collect::<Vec<_>>()).unwrap();
+        let inputs = [case.feed(every_byte), case.constant(entry, &[256])];
+        vec![case.push(Op::Table, &inputs)]
     });
 }
 

@@ -122,3 +122,46 @@ fn shared_weights_are_not_copied_to_take_in_a_scale() {
         assert!(optimized.main().weight_bytes() < 4200);
     }
 }
+
+#[test]
+fn a_value_times_its_gate_is_one_table_with_the_same_bits() {
+    let silu = |gate_reads: &str| {
+        let source = format!(
+            "pir 2 func @main(%x: i8<0.06,9>[256], %copy: i8<0.06,9>[256]) {{
+               %gate = logistic {gate_reads} : i8<0.00390625,-128>[256]
+               %y = mul %gate, %x : i8<0.03,-119>[256]
+               return %y }}"
+        );
+        text::parse(&source, None).unwrap()
+    };
+    let every_value = vec![Tensor::vector((i8::MIN..=i8::MAX).collect()); 2];
+    for rounding in [Rounding::Fast, Rounding::Tflm] {
+        assert_eq!(op_names(&lower(&silu("%x"), rounding, &mut Driver::default()).unwrap()), ["table"]);
+        assert_eq!(evaluate(&silu("%x"), rounding, &every_value), evaluate(&silu("%copy"), rounding, &every_value));
+    }
+}
+
+#[test]
+fn an_integer_product_is_the_float_layer_and_survives_the_optimizer() {
+    let layer = |weights: &str| {
+        let source = format!(
+            "pir 2 func @main(%x: f32[1,3,3,2]) {{
+               %q = quantize %x : i8<1.0,-3>[1,3,3,2]
+               %real = dequantize %q
+               {weights}
+               %b = const f32[2] [0.5,-0.25]
+               %y = conv %real, %weights, %b {{padding=same}}
+               return %y }}"
+        );
+        text::parse(&source, None).unwrap()
+    };
+    let narrow =
+        layer("%w = const i8<axis=0,[0.5,0.25],[0,0]>[2,1,2,2] [2,-4,6,8,4,8,-12,16] %weights = dequantize %w");
+    let float = layer("%weights = const f32[2,1,2,2] [1.0,-2.0,3.0,4.0,1.0,2.0,-3.0,4.0]");
+    let saved = text::print(&optimize(&narrow, &mut Driver::default()).unwrap());
+    let lowered = lower(&text::parse(&saved, None).unwrap(), Rounding::Fast, &mut Driver::default()).unwrap();
+    let conv = lowered.main().nodes().iter().find(|node| node.op.name() == "conv").unwrap();
+    assert_eq!(lowered.main().ty(conv.result()).dtype, DType::I32);
+    let inputs = random_inputs(float.main(), &mut SmallRng::seed_from_u64(1));
+    assert_eq!(planish_interp::run(lowered.main(), &inputs).unwrap(), evaluate(&float, Rounding::Fast, &inputs));
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Extent, INPUT, WEIGHTS};
+use crate::{DepthwiseSum, Extent, INPUT, WEIGHTS};
 use planish_ir::{DType, Tensor};
 use planish_kernel::{Address, Builder, Elem, Goal, Value};
 
@@ -16,18 +16,25 @@ const HELD_TAPS: usize = 7;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Taps {
     pub lanes: usize,
-    pub in_floats: bool,
+    pub sum: DepthwiseSum,
 }
 
 impl Taps {
     pub fn pack(self, filter: &Tensor, bias: &[f64], out: &mut Vec<u8>) {
         let (weights, taps) = (filter.to_f64(), filter.len() / bias.len());
-        for first in (0..bias.len()).step_by(self.lanes) {
-            let channels = first..first + self.lanes;
-            let rows = (0..taps).flat_map(|tap| channels.clone().map(move |channel| channel * taps + tap));
-            for value in channels.clone().map(|channel| bias.get(channel)).chain(rows.map(|index| weights.get(index))) {
-                let value = value.copied().unwrap_or(0.0);
-                out.extend(if self.in_floats { (value as f32).to_le_bytes() } else { (value as i32).to_le_bytes() });
+        let number = |value: f64| match self.sum {
+            DepthwiseSum::Floats => (value as f32).to_le_bytes(),
+            _ => (value as i32).to_le_bytes(),
+        };
+        let words = |taps: &[f64]| match self.sum {
+            DepthwiseSum::Quads(_) => super::quads::words(taps, filter.dims()[filter.dims().len() - 2]),
+            _ => taps.iter().map(|&weight| number(weight)).collect(),
+        };
+        let channel = |(taps, &bias): (&[f64], &f64)| [vec![number(bias)], words(taps)].concat();
+        let channels: Vec<Vec<[u8; 4]>> = weights.chunks(taps).zip(bias).map(channel).collect();
+        for vector in channels.chunks(self.lanes) {
+            for word in 0..vector[0].len() {
+                out.extend((0..self.lanes).flat_map(|lane| vector.get(lane).map_or([0; 4], |channel| channel[word])));
             }
         }
     }

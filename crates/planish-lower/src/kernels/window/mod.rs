@@ -6,6 +6,7 @@
 
 mod depthwise;
 mod pool;
+mod quads;
 
 use std::ops::Range;
 
@@ -19,6 +20,8 @@ use crate::kernels::number::Number;
 use crate::kernels::store::{Site, store};
 pub use depthwise::{Taps, depthwise};
 pub use pool::pool;
+pub use quads::depthwise_quads;
+pub(crate) use quads::quad_storage;
 
 /// An open row needs code for every length up to its tile's.
 const LONGEST_OPEN_TILE: usize = 6;

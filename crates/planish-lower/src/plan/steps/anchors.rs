@@ -117,10 +117,18 @@ impl<'g> StepWriter<'g> {
         let WeightedOp { dtype, zero_point, .. } = *layer;
         let scheme = match layer.kind {
             KernelKind::Contraction(scheme) => scheme,
-            KernelKind::Depthwise { in_floats } => {
-                step.read(&self.require(node.inputs[0], &LayoutConstraint::default()));
+            KernelKind::Depthwise(sum) => {
+                let input = if layer.needs_constraint() {
+                    // Channels are loaded four to a lane.
+                    let slack = layer.groups.next_multiple_of(4) - layer.groups;
+                    let input = self.require(node.inputs[0], &layer.constraint());
+                    self.with_slack(input, slack, layer)
+                } else {
+                    self.require(node.inputs[0], &LayoutConstraint::default())
+                };
+                step.read(&input);
                 self.weights(node, layer, step);
-                let op = WindowOp::Depthwise { zero_point, in_floats };
+                let op = WindowOp::Depthwise { zero_point, sum };
                 return Anchor::Window { op, axes: layer.axes.clone(), dtype, ring: None };
             }
         };

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use planish_ir::{DType, Node, Op, Rounding, Tensor, Value, pattern as m};
 
 use super::{StepBuilder, StepWriter};
+use crate::kernels::pack_table;
 use crate::plan::fuse::FusedGroup;
 use crate::plan::layout::LayoutConstraint;
 use crate::plan::strided_view::StridedView;
@@ -77,7 +78,7 @@ impl<'a, 'g> FormulaWriter<'a, 'g> {
         match node.op {
             Op::Table => {
                 let first = graph.ty(node.inputs[0]).dtype.range().expect("a table is indexed by integers").0 as i32;
-                let table = self.writer.constant(&widened(constant(1)));
+                let table = self.writer.constant(&pack_table(self.writer.plan.cpu, constant(1), first));
                 Term::Lookup { table: self.step.read_whole(&table), index: self.term(node.inputs[0]), first }
             }
             Op::Rescale { rounding, input_zero_point, output_zero_point, .. } => {
@@ -134,13 +135,4 @@ fn uniform(tensor: &Tensor) -> Option<Term> {
     let first = elements.next().filter(|&first| elements.all(|other| other == first))?;
     let scalar = Tensor::from_bytes(dtype, [], first.to_vec()).ok()?;
     Some(if dtype == DType::I64 { Term::Integer(scalar.values::<i64>()[0]) } else { number(scalar.to_f64()[0], dtype) })
-}
-
-/// A table with entries of 32 bits, which is what a gather reads.
-fn widened(table: &Tensor) -> Tensor {
-    let entries = table.to_f64().into_iter();
-    match table.dtype().is_float() {
-        true => Tensor::vector(entries.map(|entry| entry as f32).collect()),
-        false => Tensor::vector(entries.map(|entry| entry as i32).collect()),
-    }
 }

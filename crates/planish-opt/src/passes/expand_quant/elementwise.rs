@@ -1,31 +1,14 @@
 //! Integer recipes for elementwise ops and sums.
 //!
-//! A function of one 8-bit value is a lookup table of 256 entries. A product needs one rescale. The terms of a sum must
-//! first be brought to one scale: 3 steps of 0.5 and 2 steps of 0.25 are 6 and 2 steps of 0.25, and so 8 of them.
+//! A product needs one rescale. The terms of a sum must first be brought to one scale: 3 steps of 0.5 and 2
+//! steps of 0.25 are 6 and 2 steps of 0.25, and so 8 of them.
 
-use planish_ir::{
-    BinaryOp, DType, Dim, Op, QuantParams, ReduceOp, Result, Rounding, Shape, Size, Tensor, Ties, UnaryOp, Value,
-};
+use planish_ir::{BinaryOp, DType, Dim, Op, QuantParams, ReduceOp, Result, Rounding, Shape, Size, Tensor, Ties, Value};
 
 use super::multiplier::{FixedMultiplier, Ratio};
 use super::{Expander, StoredValue, params};
 
 impl Expander<'_> {
-    pub(super) fn table(&mut self, op: UnaryOp, x: StoredValue, result: QuantParams) -> Result<Value> {
-        let input = params(x.ty);
-        let (min, max) = input.limits();
-        let is_fixed_point = op == UnaryOp::HardSwish && self.rounding == Rounding::Tflm;
-        let fixed_point = super::micro::hard_swish(input, result).filter(|_| is_fixed_point);
-        let entries = (min..=max).map(|stored| stored - i64::from(input.zero_point)).map(|steps| match &fixed_point {
-            Some(function) => {
-                (function(steps) + i64::from(result.zero_point)).clamp(result.limits().0, result.limits().1) as u8
-            }
-            None => result.store(planish_interp::unary(op, steps as f32 * input.scale)) as u8,
-        });
-        let table = self.builder.add_constant(Tensor::from_bytes(result.dtype, [256], entries.collect::<Vec<_>>())?);
-        self.builder.push(Op::Table, &[x.value, table])
-    }
-
     /// Addition or subtraction: both terms go to one finer scale, and their sum from there to the result's.
     pub(super) fn add(&mut self, op: BinaryOp, a: StoredValue, b: StoredValue, result: QuantParams) -> Result<Value> {
         // With this many fractional bits, the sum of two terms still fits an i32.
@@ -59,6 +42,16 @@ impl Expander<'_> {
         let factors = [self.centered(a)?, self.centered(b)?];
         let product = self.builder.push(Op::Binary(BinaryOp::Mul), &factors)?;
         self.rescale(product, 0, &[Ratio::new(params(a.ty).scale, params(b.ty).scale, result.scale)], result)
+    }
+
+    /// A scale does not change a sign, so the slopes can meet the steps as they are, and one factor follows.
+    pub(super) fn prelu(&mut self, x: StoredValue, slopes: StoredValue, result: QuantParams) -> Result<Value> {
+        let centered = self.centered(x)?;
+        let operands = [self.cast(centered, DType::F32)?, self.dequantize(slopes)?];
+        let bent = self.builder.push(Op::Binary(BinaryOp::Prelu), &operands)?;
+        let steps = self.with_constant(BinaryOp::Mul, bent, Tensor::scalar(params(x.ty).scale / result.scale))?;
+        let QuantParams { zero_point, dtype, .. } = result;
+        self.builder.push(Op::RoundToInt { ties: Ties::Even, zero_point, dtype }, &[steps])
     }
 
     /// A sum or a mean; `None` if the number of terms is zero or too large.

@@ -14,6 +14,7 @@ mod micro;
 mod multiplier;
 mod short;
 mod softmax;
+mod tables;
 
 use planish_ir::{
     BinaryOp, Builder, DType, Float, Graph, Node, Op, QuantParams, QuantRule, ReduceOp, Result, Rewriter, Rounding,
@@ -122,12 +123,18 @@ impl Expander<'_> {
             Op::Unary(UnaryOp::LeakyRelu { alpha }) if is_tflm && alpha.0 > 0.0 => {
                 self.two_slopes(x, None, alpha.0, result)?
             }
-            Op::Unary(op) if is_8_bit => self.table(op, x, result)?,
+            Op::Unary(op) if is_8_bit => self.function(op, x, result)?,
             Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)) => self.add(op, x, inputs[1], result)?,
-            Op::Binary(BinaryOp::Mul) => self.multiply(x, inputs[1], result)?,
+            Op::Binary(BinaryOp::Mul) => {
+                match self.gated(x, inputs[1], result)?.or(self.gated(inputs[1], x, result)?) {
+                    Some(lookup) => lookup,
+                    None => self.multiply(x, inputs[1], result)?,
+                }
+            }
             Op::Binary(BinaryOp::Prelu) if is_tflm => {
                 self.two_slopes(x, Some(inputs[1]), params(inputs[1].ty).scale, result)?
             }
+            Op::Binary(BinaryOp::Prelu) => self.prelu(x, inputs[1], result)?,
             Op::Binary(BinaryOp::SquaredDifference) if is_tflm => self.squared_difference(x, inputs[1], result)?,
             Op::Reduce { op: op @ (ReduceOp::Sum | ReduceOp::Mean), ref axes, keep_dims } => {
                 return self.sum(op, x, axes, keep_dims, result);
