@@ -194,6 +194,8 @@ pub enum Op {
     },
     /// One `I32` or `F32` in every lane. An `I32` needs no alignment.
     Broadcast(Elem, Address),
+    /// Two `F32` in every pair of lanes.
+    BroadcastPair(Address),
     /// Two `I8` for each lane, each widened to 16 bits.
     LoadBytePairs(Address),
     /// For every lane, one of the two vectors' worth of `I32` at `from`, by the low bits of `index`.
@@ -242,6 +244,8 @@ pub enum Op {
     },
     /// Takes 16 lanes for a matrix of 4 by 4, and transposes it.
     TransposeLanes(Value),
+    /// The sum of each pair of neighbouring floats: those of the first vector, and then those of the second.
+    AddPairs(Value, Value),
     /// One lane in every lane.
     SplatLane(Value, usize),
     /// The lower or upper half of `a`, then the same half of `b`.
@@ -362,9 +366,11 @@ impl Op {
     pub fn operands(&self, mut visit: impl FnMut(Value)) {
         match *self {
             Op::Param(_) | Op::Int(_) | Op::Splat(_) | Op::LaneNumbers => {}
-            Op::LoadInt(_, from) | Op::Load { from, .. } | Op::Broadcast(_, from) | Op::LoadBytePairs(from) => {
-                visit(from.base)
-            }
+            Op::LoadInt(_, from)
+            | Op::Load { from, .. }
+            | Op::Broadcast(_, from)
+            | Op::LoadBytePairs(from)
+            | Op::BroadcastPair(from) => visit(from.base),
             Op::SplatInt(a)
             | Op::SplatIntAsFloat(a)
             | Op::FirstLane(a)
@@ -379,6 +385,7 @@ impl Op {
             | Op::Interleave { a, b, .. }
             | Op::Binary(_, a, b)
             | Op::Compare(_, a, b)
+            | Op::AddPairs(a, b)
             | Op::ZipHalves { a, b, .. } => [a, b].into_iter().for_each(visit),
             Op::MulAdd(a, b, c) | Op::Select { mask: a, a: b, b: c } | Op::Dot { acc: a, a: b, b: c, .. } => {
                 [a, b, c].into_iter().for_each(visit)

@@ -31,6 +31,8 @@ impl Display for Op {
             Op::LaneNumbers => write!(f, "LaneNumbers"),
             Op::Load { elem, from, lanes } => write!(f, "Load {lanes} x {elem:?} {from}"),
             Op::Broadcast(elem, from) => write!(f, "Broadcast {elem:?} {from}"),
+            Op::BroadcastPair(from) => write!(f, "BroadcastPair {from}"),
+            Op::AddPairs(a, b) => write!(f, "AddPairs {a}, {b}"),
             Op::LoadBytePairs(from) => write!(f, "LoadBytePairs {from}"),
             Op::Gather { elem, from, index } => write!(f, "Gather {elem:?} {from}, {index}"),
             Op::Interleave { bytes, upper, a, b } => {

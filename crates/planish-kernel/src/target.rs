@@ -89,9 +89,15 @@ impl Cpu {
         self.target().dots.iter().any(|own| discriminant(own) == discriminant(&dot))
     }
 
+    /// Whether vectors are so wide that it may pay to give each result two lanes.
+    pub fn has_lane_pairs(self) -> bool {
+        self.lanes() >= 8
+    }
+
     /// Whether this CPU's back end has to translate `op`.
     pub fn supports(self, op: &Op) -> bool {
         match op {
+            Op::BroadcastPair(_) | Op::AddPairs(..) => self.has_lane_pairs(),
             Op::Dot { kind, .. } => self.has_dot(*kind),
             Op::PickLanes { .. } | Op::Interleave { .. } | Op::TransposeLanes(_) => self.shuffles_bytes(),
             Op::SplatLane(..) | Op::ZipHalves { .. } => self.target().multiplies_by_lane,

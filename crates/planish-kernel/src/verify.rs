@@ -193,6 +193,8 @@ impl DefinedValues<'_> {
             Op::LaneNumbers => ty == I32,
             Op::Load { elem, from, lanes } => elem != Elem::I64 && reads(elem, from) && (1..=width).contains(&lanes),
             Op::Broadcast(elem, from) => elem.bytes() == 4 && reads(elem, from),
+            Op::BroadcastPair(from) => reads(Elem::F32, from),
+            Op::AddPairs(a, b) => ty == F32 && self.are(ty, &[a, b]),
             Op::LoadBytePairs(from) => reads(Elem::I8, from),
             Op::Gather { elem, from, index } => elem.bytes() == 4 && reads(elem, from) && self.are(I32, &[index]),
             Op::Interleave { bytes, a, b, .. } => matches!(bytes, 1 | 2) && ty == I32 && self.are(I32, &[a, b]),

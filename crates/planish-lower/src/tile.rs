@@ -87,8 +87,9 @@ impl Tiling {
         let (pixels, channels) = (representative(&line), representative(row));
         let (Contraction { scheme, dtype, .. }, depth) = (contraction, contraction.typical_length());
         let key = format!("{cpu} {} {dtype} {pixels}x{depth}x{channels}", scheme.microkernel().tuning_key());
-        let widths = width.map_or(1..=channels.div_ceil(cpu.lanes()).min(longest), |width| width..=width);
-        let candidates = Tile::candidates(cpu, contraction, pixels, channels, longest, widths);
+        let vectors = (channels * scheme.microkernel().lanes_for_a_channel()).div_ceil(cpu.lanes());
+        let widths = width.map_or(1..=vectors.min(longest), |width| width..=width);
+        let candidates = Tile::candidates(cpu, contraction, pixels, vectors, longest, widths);
         Tiling { key, tile: candidates[0], candidates, steps: Vec::new() }
     }
 }
@@ -120,11 +121,10 @@ impl Tile {
         cpu: Cpu,
         contraction: &Contraction,
         pixels: usize,
-        channels: usize,
+        vectors: usize,
         longest: usize,
         widths: RangeInclusive<usize>,
     ) -> Vec<Tile> {
-        let vectors = channels.div_ceil(cpu.lanes());
         let microkernel = contraction.scheme.microkernel();
         let step_depth = if contraction.scheme.is_scaled() { 1 } else { microkernel.step_depth() };
         let steps = contraction.runs() * contraction.depth.typical().div_ceil(step_depth);
@@ -140,6 +140,8 @@ impl Tile {
         let mut tiles: Vec<(f64, Tile)> = (1..=pixels.min(longest))
             .filter(|&most| even_blocks(pixels, most).any(|(size, _)| size == most))
             .flat_map(|pixels| widths.clone().map(move |vectors| Tile { pixels, vectors }))
+            // Only the last tile may end in a part of a vector of results.
+            .filter(|tile| tile.vectors >= vectors || tile.vectors.is_multiple_of(microkernel.lanes_for_a_channel()))
             .filter(|&tile| microkernel.registers(cpu, tile, contraction.dtype) <= cpu.vector_registers())
             .map(|tile| (cycles(&tile), tile))
             .collect();

@@ -195,6 +195,8 @@ impl KernelPrinter<'_> {
             | Op::TransposeLanes(_)
             | Op::PickLanes { .. }
             | Op::LoadBytePairs(_)
+            | Op::BroadcastPair(_)
+            | Op::AddPairs(..)
             | Op::Dot { .. }
             | Op::SwapLanes { .. }
             | Op::SplatLane(..)

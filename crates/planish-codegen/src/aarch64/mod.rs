@@ -99,6 +99,7 @@ impl Isa for Aarch64 {
             Op::Dot { .. } => unreachable!("the verifier refuses {value} = {op} on AArch64"),
             Op::SwapLanes { value, distance: 1 } => s.apply(REV64, &[value]),
             Op::SwapLanes { value, .. } => s.apply(EXT_8, &[value, value]),
+            Op::BroadcastPair(_) | Op::AddPairs(..) => unreachable!("the verifier refuses `{op}` on AArch64"),
             Op::SplatLane(value, lane) => s.apply(DUP_LANE.with(lane), &[value]),
             Op::PickLanes { .. } | Op::Interleave { .. } | Op::TransposeLanes(_) => {
                 unreachable!("the verifier refuses {op} on AArch64")

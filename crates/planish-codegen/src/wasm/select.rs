@@ -198,7 +198,9 @@ impl<'a> Selector<'a> {
             Op::SwapLanes { value, distance } => {
                 shuffle(std::array::from_fn(|lane| lane ^ distance), self.get(value), self.get(value))
             }
-            Op::SplatLane(..)
+            Op::BroadcastPair(_)
+            | Op::AddPairs(..)
+            | Op::SplatLane(..)
             | Op::ZipHalves { .. }
             | Op::PickLanes { .. }
             | Op::Interleave { .. }

@@ -83,6 +83,11 @@ impl Selector<'_> {
         self.either(VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_k1z_xmmm32, &[from])
     }
 
+    pub(super) fn broadcast_pair(&mut self, from: Address) -> VReg {
+        let from = self.address(from);
+        self.either(VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64, &[from])
+    }
+
     pub(super) fn load_byte_pairs(&mut self, from: Address) -> VReg {
         let from = self.address(from);
         self.either(VEX_Vpmovsxbw_ymm_xmmm128, EVEX_Vpmovsxbw_zmm_k1z_ymmm256, &[from])
@@ -218,7 +223,7 @@ impl Selector<'_> {
     }
 
     /// Packing works within 128 bits, so each 128 bits hold four lanes of every packed vector in turn.
-    fn restore_order(&mut self, elem: Elem, packed: VReg) -> VReg {
+    pub(super) fn restore_order(&mut self, elem: Elem, packed: VReg) -> VReg {
         if elem == Elem::I16 && !self.isa.is_avx512 {
             return self.make(VEX_Vpermq_ymm_ymmm256_imm8, &[Read(packed), Imm(0b11_01_10_00)]);
         }

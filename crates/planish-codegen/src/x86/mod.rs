@@ -78,6 +78,8 @@ impl Isa for X86 {
             Op::LaneNumbers => s.constant(&(0..s.cpu.lanes() as u32).collect::<Vec<_>>()),
             Op::Load { elem, from, lanes } => s.load(elem, from, lanes),
             Op::Broadcast(_, from) => s.broadcast(from),
+            Op::BroadcastPair(from) => s.broadcast_pair(from),
+            Op::AddPairs(a, b) => s.add_pairs(a, b),
             Op::LoadBytePairs(from) => s.load_byte_pairs(from),
             Op::Gather { from, index, .. } => s.gather(from, index),
             Op::PickLanes { from, index } => s.pick_lanes(from, index),

@@ -286,6 +286,18 @@ impl Selector<'_> {
         }
     }
 
+    pub(super) fn add_pairs(&mut self, a: Value, b: Value) -> VReg {
+        let (a, b) = (self.reg(a), self.reg(b));
+        let even_and_odd = [0b10_00_10_00, 0b11_01_11_01].map(|lanes| {
+            let sources = [Read(a), Read(b), Imm(lanes)];
+            Read(self.either(VEX_Vshufps_ymm_ymm_ymmm256_imm8, EVEX_Vshufps_zmm_k1z_zmm_zmmm512b32_imm8, &sources))
+        });
+        let (vex, evex) = binary_codes(Binary::Add, true);
+        let sums = self.either(vex, evex, &even_and_odd);
+        // Each 128 bits hold a half from either vector, just as after packing them into 16-bit lanes.
+        self.restore_order(planish_kernel::Elem::I16, sums)
+    }
+
     pub(super) fn splat_int(&mut self, a: Value) -> VReg {
         let int = Read(self.reg(a));
         if self.isa.is_avx512 {

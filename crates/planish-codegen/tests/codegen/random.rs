@@ -251,6 +251,8 @@ impl Writer {
                 Op::Interleave { bytes, upper, a: self.operand(b, I32), b: self.operand(b, I32) }
             }
             21 if ty == I32 => Op::LoadBytePairs(self.source(b, Elem::I8, 2 * b.lanes())),
+            20 if b.cpu().has_lane_pairs() => Op::BroadcastPair(self.source(b, Elem::F32, 8)),
+            21 if b.cpu().has_lane_pairs() => Op::AddPairs(self.operand(b, F32), self.operand(b, F32)),
             22 if b.cpu().arch() == Arch::Aarch64 => {
                 Op::ZipHalves { upper: self.rng.random(), a: self.operand(b, ty), b: self.operand(b, ty) }
             }

@@ -309,6 +309,11 @@ impl Frame<'_> {
             Op::LaneNumbers => std::array::from_fn(|i| i as u32),
             Op::Load { elem, from, lanes } => fetch(lanes, &|i| self.element(elem, from + i * elem.bytes()))?,
             Op::Broadcast(elem, from) => [self.element(elem, from)? as u32; MAX_LANES],
+            Op::BroadcastPair(from) => fetch(width, &|i| self.element(Elem::F32, from + i % 2 * 4))?,
+            Op::AddPairs(a, b) => {
+                let lane = |i: usize| self.lanes(if i < width { a } else { b })[i % width];
+                std::array::from_fn(|i| lanes::float_binary(crate::Binary::Add, lane(2 * i), lane(2 * i + 1)))
+            }
             Op::LoadBytePairs(from) => fetch(width, &|i| {
                 Ok(self.element(Elem::I8, from + 2 * i)? & 0xFFFF | self.element(Elem::I8, from + (2 * i + 1))? << 16)
             })?,

@@ -4,6 +4,7 @@ use planish_ir::{CompareOp, Graph, Node, Op};
 use planish_kernel::{Cpu, Dot, Goal};
 
 use super::{MULTIPLIES_PER_CYCLE, Precision, Product, Work};
+use crate::Winograd;
 
 /// A layer's weights of more bytes than this come from main memory on each run.
 pub const LARGE_WEIGHTS: f64 = 1e6;
@@ -21,7 +22,7 @@ pub struct Speed {
     pub taps: f64,
     /// Simple operations on single elements, such as an addition.
     pub operations: f64,
-    /// Whether dense 3x3 convolutions may take Winograd's algorithm.
+    /// Whether dense convolutions may take Winograd's algorithm.
     pub winograd: bool,
 }
 
@@ -112,19 +113,24 @@ impl Rates {
     ) -> impl Iterator<Item = (usize, f64)> + use<> {
         let speed = self.speed(precision);
         let with_patches = |size: usize, [images, height, width]: [usize; 3]| {
-            let (patches, points) = (images * height.div_ceil(size) * width.div_ceil(size), (size + 2).pow(2));
-            let transformed = Product { rows: patches as f64, matrices: points as f64, ..*product };
+            let winograd = Winograd::new(size, product.taps);
+            let ([down, across], points) = (winograd.outputs(), winograd.point_count());
+            let patches = images * height.div_ceil(down) * width.div_ceil(across);
+            // Each image is a band of its own, and reads all weights.
+            let (rows, repeats) = ((patches / images.max(1)) as f64, product.repeats * images as f64);
+            let transformed = Product { rows, matrices: points as f64, repeats, ..*product };
             let [inputs, outputs] = [product.inputs, product.outputs].map(|n| n.next_multiple_of(self.output_lanes));
             // Transformed integer weights take 16 bits.
             let time = self.product_time(&transformed, speed, precision.weight_bytes().max(2.0))
                 + (patches * points * (5 * inputs + 7 * outputs)) as f64 / speed.operations;
             (size, time)
         };
-        let image = product.image.filter(|_| speed.winograd);
-        let mut choices = image.map(|image| [2, 4].map(|size| with_patches(size, image)));
-        choices.iter_mut().for_each(|choices| choices.sort_by(|a, b| a.1.total_cmp(&b.1)));
+        let has_patches = speed.winograd && (precision == Precision::F32 || product.taps == [3, 3]);
+        let sizes = [2, 4].into_iter().filter(|&size| has_patches && Winograd::new(size, product.taps).exists());
+        let mut choices: Vec<_> = sizes.filter_map(|size| Some(with_patches(size, product.image?))).collect();
+        choices.sort_by(|a, b| a.1.total_cmp(&b.1));
         let direct = self.direct_time(product, precision);
-        choices.into_iter().flatten().filter(move |&(_, time)| time < 0.9 * direct)
+        choices.into_iter().filter(move |&(_, time)| time < 0.9 * direct)
     }
 
     fn direct_time(&self, product: &Product, precision: Precision) -> f64 {

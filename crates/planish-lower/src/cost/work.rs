@@ -23,13 +23,15 @@ pub struct Product {
     pub outputs: usize,
     /// How often all this happens: for each group, each matrix of a batch, or each step of a sequence.
     pub repeats: f64,
-    /// The images, rows and columns of the result, if this is a plain 3x3 convolution.
+    /// The images, rows and columns of the result, if this is a convolution with no stride, dilation or groups.
     pub image: Option<[usize; 3]>,
+    /// The rows and columns of its filter.
+    pub taps: [usize; 2],
 }
 
 impl Product {
     pub(crate) fn new(rows: f64, inputs: usize, outputs: usize) -> Self {
-        Self { rows, matrices: 1.0, inputs, outputs, repeats: 1.0, image: None }
+        Self { rows, matrices: 1.0, inputs, outputs, repeats: 1.0, image: None, taps: [1, 1] }
     }
 
     /// That of a convolution or a matrix product, whose axes are taken to have the sizes that `size_of` gives.
@@ -38,9 +40,9 @@ impl Product {
         product_of(node, &[node.inputs[0], node.inputs[1], node.result()].map(|value| fixed(graph.ty(value))))
     }
 
-    pub(crate) fn three_by_three(image: [usize; 3], inputs: usize, outputs: usize) -> Self {
+    pub(crate) fn sliding(image: [usize; 3], taps: [usize; 2], inputs: usize, outputs: usize) -> Self {
         let rows = image.iter().product::<usize>() as f64;
-        Self { matrices: 9.0, image: Some(image), ..Self::new(rows, inputs, outputs) }
+        Self { matrices: (taps[0] * taps[1]) as f64, image: Some(image), taps, ..Self::new(rows, inputs, outputs) }
     }
 }
 
@@ -154,9 +156,16 @@ fn product_of(node: &Node, [x, weights, result]: &[Type; 3]) -> Product {
     };
     let kernel: Vec<usize> = (1..weights.rank() - 1).map(|axis| dim(weights, axis)).collect();
     let (inputs, outputs) = (last(weights), last(result) / groups);
-    let is_plain = groups == 1 && window.strides == [1, 1] && window.dilations == [1, 1];
-    if is_plain && kernel == [3, 3] && matches!(node.op, Op::Conv { .. }) {
-        return Product::three_by_three([0, 1, 2].map(|axis| dim(result, axis)), inputs, outputs);
+    let is_plain = groups == 1 && window.strides.iter().chain(&window.dilations).all(|&step| step == 1);
+    if is_plain && matches!(node.op, Op::Conv { .. }) {
+        match kernel[..] {
+            [1] | [1, 1] => {}
+            [taps] => return Product::sliding([dim(result, 0), dim(result, 1), 1], [taps, 1], inputs, outputs),
+            [down, across] => {
+                return Product::sliding([0, 1, 2].map(|axis| dim(result, axis)), [down, across], inputs, outputs);
+            }
+            _ => {}
+        }
     }
     let matrices = kernel.iter().product::<usize>() as f64;
     Product { matrices, repeats: groups as f64, ..Product::new(rows, inputs, outputs) }

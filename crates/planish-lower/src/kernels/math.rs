@@ -99,6 +99,8 @@ fn polynomial(b: &mut Builder, x: Value, coefficients: &[f32]) -> Value {
 /// Adding this rounds to a whole number, and leaves that plus the exponent's bias in the low bits.
 const ROUNDER: f32 = 12_582_912.0 + 127.0;
 
+const LN_2_PARTS: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
+
 /// Two to the power of the whole number that [`ROUNDER`] has been added to.
 fn exp2_of_whole(b: &mut Builder, biased: Value) -> Value {
     let bits = b.unary(Unary::Bitcast, biased);
@@ -116,7 +118,7 @@ fn split_exp(b: &mut Builder, x: Value, may_be_large: bool) -> (Value, Value) {
     let biased = if may_be_large { b.with_f32(Binary::Min, biased, ROUNDER + 127.0) } else { biased };
     let exponent = b.with_f32(Binary::Sub, biased, ROUNDER);
     let power = exp2_of_whole(b, biased);
-    let rest = take_away(b, x, exponent, &[0.693_359_4, -2.121_944_4e-4]);
+    let rest = take_away(b, x, exponent, &LN_2_PARTS);
     let series = polynomial(b, rest, &[1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
     (power, b.mul(series, rest))
 }
@@ -129,12 +131,8 @@ pub fn exp_of_nonpositive(b: &mut Builder, x: Value) -> Value {
 /// As [`exp_of_nonpositive`] in fewer multiplies, for the weights of an average. Its relative error grows with `-x`, by
 /// about 1e-7 for each unit, but so small a weight hardly counts.
 pub fn exp_as_weight(b: &mut Builder, x: Value) -> Value {
-    let exponent = b.with_f32(Binary::Mul, x, LOG2_E);
-    exp2_of_nonpositive(b, exponent)
-}
-
-fn exp2_of_nonpositive(b: &mut Builder, exponent: Value) -> Value {
     const FIT: [f32; 6] = [1.326_472_7e-3, 9.671_513e-3, 0.055_507_336, 0.240_222_42, LN_2 - 1.8e-7, 1.0];
+    let exponent = b.with_f32(Binary::Mul, x, LOG2_E);
     let exponent = constant_first(b, Binary::Max, -127.0, exponent);
     let biased = b.with_f32(Binary::Add, exponent, ROUNDER);
     let whole = b.with_f32(Binary::Sub, biased, ROUNDER);
@@ -156,13 +154,22 @@ fn exp_less_one(b: &mut Builder, x: Value) -> Value {
     b.mul_add(excess, power, power_less_one)
 }
 
+/// `1 / (1 + exp(-x))`. There is a division anyway, so the exponential is a quotient too, like Padé's: with
+/// `-x = n * ln(2) - r`, it is `2^n * (p - r) / (p + r)`, where `p` is near `r * coth(r / 2)`.
 fn logistic(b: &mut Builder, x: Value) -> Value {
-    let negative = b.with_f32(Binary::Or, x, -0.0);
-    let small = exp_of_nonpositive(b, negative);
-    let (zero, one) = (b.f32(0.0), b.f32(1.0));
-    let is_negative = b.compare(Compare::Less, x, zero);
-    let (numerator, denominator) = (b.select(is_negative, small, one), b.add(small, one));
-    b.binary(Binary::Div, numerator, denominator)
+    // At these bounds the power is infinite or 0, and the result is exactly 0 or 1.
+    let x = constant_first(b, Binary::Max, -88.5, x);
+    let x = constant_first(b, Binary::Min, 88.0, x);
+    let (slope, rounder) = (b.f32(-LOG2_E), b.f32(ROUNDER));
+    let biased = b.mul_add(x, slope, rounder);
+    let negated_exponent = constant_first(b, Binary::Sub, ROUNDER, biased);
+    let rest = take_away(b, x, negated_exponent, &LN_2_PARTS);
+    let square = b.mul(rest, rest);
+    let even = polynomial(b, square, &[0.166_250_56, 2.000_012_5]);
+    let (above, below) = (b.add(even, rest), b.sub(even, rest));
+    let power = exp2_of_whole(b, biased);
+    let denominator = b.mul_add(below, power, above);
+    b.binary(Binary::Div, above, denominator)
 }
 
 /// `-m / (2 + m)` with `m = exp(-2|x|) - 1`.
@@ -196,16 +203,25 @@ fn erf(b: &mut Builder, x: Value) -> Value {
     with_sign_of(b, magnitude, x)
 }
 
-/// `max(x, 0) - |x| * Q(|x|)`, where the normal distribution's tail `Q` is two to a polynomial. From 14 on that is 0.
+/// `max(x, 0) - |x| * Q(|x|)`. The normal distribution's tail `Q` is one over the 16th power of a polynomial.
 fn gelu(b: &mut Builder, x: Value) -> Value {
-    const FIT: [f32; 7] =
-        [2.386_143_6e-5, -6.893_398e-4, 7.823_499e-3, -0.053_027_656, -0.459_041_54, -1.151_121_9, -1.0];
+    const FIT: [f32; 8] = [
+        9.609_357e-7,
+        -3.366_357_8e-6,
+        8.335_915_5e-5,
+        -1.698_642e-5,
+        3.473_691_6e-3,
+        0.022_054_458,
+        0.052_079_44,
+        1.044_273_5,
+    ];
+    // Infinity stays itself, and does not become NaN.
     let capped = constant_first(b, Binary::Min, 14.0, x);
     let size = abs(b, capped);
-    let distance = constant_first(b, Binary::Min, 14.0, size);
-    let exponent = polynomial(b, distance, &FIT);
-    let tail = exp2_of_nonpositive(b, exponent);
-    let (positive, shortfall) = (constant_first(b, Binary::Max, 0.0, x), b.mul(size, tail));
+    let root = polynomial(b, size, &FIT);
+    let inverse_tail = (0..4).fold(root, |power, _| b.mul(power, power));
+    let shortfall = b.binary(Binary::Div, size, inverse_tail);
+    let positive = constant_first(b, Binary::Max, 0.0, x);
     b.sub(positive, shortfall)
 }
 

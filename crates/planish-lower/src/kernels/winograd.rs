@@ -39,13 +39,19 @@ impl Side<'_> {
 }
 
 /// Visits each patch. The argument `points` moves by its stride once for each patch, and the others for each pixel.
-fn for_each_patch(b: &mut Builder, spec: &Spec, size: usize, points: usize, body: impl Fn(&mut Builder, Patch)) {
+fn for_each_patch(
+    b: &mut Builder,
+    spec: &Spec,
+    [down, across]: [usize; 2],
+    points: usize,
+    body: impl Fn(&mut Builder, Patch),
+) {
     let [rows, columns, channels] = &Axis::all(spec)[..] else { unreachable!("a transform has three axes") };
     let column_bytes = Size::from(columns.strides[points]);
-    let row_bytes = columns.count.ceil_div(size) * &column_bytes;
+    let row_bytes = columns.count.ceil_div(across) * &column_bytes;
     let start = Cursor::start(b, spec);
-    over_patches(b, &start, rows, size, (points, &row_bytes), &|b, at, rows| {
-        over_patches(b, at, columns, size, (points, &column_bytes), &|b, at, columns| {
+    over_patches(b, &start, rows, down, (points, &row_bytes), &|b, at, rows| {
+        over_patches(b, at, columns, across, (points, &column_bytes), &|b, at, columns| {
             at.blocks(b, channels, Blocks::Full(b.lanes()), |b, at, lanes| {
                 let site = Site { spec, axis: channels, at: at.clone(), lanes };
                 body(b, Patch { site, sides: [rows.clone(), columns.clone()] })
@@ -87,52 +93,47 @@ impl<'a> Patch<'a> {
     }
 }
 
-pub fn input(b: &mut Builder, spec: &Spec, Winograd { size, point_stride }: Winograd) {
-    let (side, elem) = (size + 2, spec.args[INPUT].storage.elem);
-    for_each_patch(b, spec, size, OUTPUT, |b, patch| {
+pub fn input(b: &mut Builder, spec: &Spec, winograd: Winograd) {
+    let ([height, width], elem) = (winograd.points(), spec.args[INPUT].storage.elem);
+    for_each_patch(b, spec, winograd.outputs(), OUTPUT, |b, patch| {
         let (lanes, mut columns) = (patch.site.lanes, Vec::new());
-        for column in 0..side {
-            // No output that exists depends on the inputs past the edge. On an open axis, the halo has room for them.
-            let read = |row| match row < patch.sides[0].outputs + 2 && column < patch.sides[1].outputs + 2 {
+        // No output that exists depends on the inputs past the edge. On an open axis, the halo has room for them.
+        let reach = [0, 1].map(|axis| patch.sides[axis].outputs + winograd.taps[axis] - 1);
+        for column in 0..width {
+            let read = |row| match row < reach[0] && column < reach[1] {
                 true => b.load(elem, patch.pixel(row, column).at[INPUT], lanes),
                 false => b.zero(elem.vector_type()),
             };
-            let inputs: Vec<Value> = (0..side).map(read).collect();
+            let inputs: Vec<Value> = (0..height).map(read).collect();
             columns.push(to_points(b, &inputs));
         }
-        for row in 0..side {
+        for row in 0..height {
             let points = to_points(b, &columns.iter().map(|column| column[row]).collect::<Vec<_>>());
             for (column, point) in points.into_iter().enumerate() {
-                b.store(
-                    elem,
-                    patch.site.at[OUTPUT] + Winograd::plane(size, row, column) * point_stride * elem.bytes(),
-                    point,
-                    lanes,
-                );
+                let plane = winograd.plane(row, column) * winograd.point_stride * elem.bytes();
+                b.store(elem, patch.site.at[OUTPUT] + plane, point, lanes);
             }
         }
     });
 }
 
-pub fn output(b: &mut Builder, spec: &Spec, Winograd { size, point_stride }: Winograd) {
-    let (side, elem, dtype) = (size + 2, spec.args[INPUT].storage.elem, spec.formula.terms[0].1);
-    for_each_patch(b, spec, size, INPUT, |b, patch| {
+pub fn output(b: &mut Builder, spec: &Spec, winograd: Winograd) {
+    let ([height, width], elem, dtype) = (winograd.points(), spec.args[INPUT].storage.elem, spec.formula.terms[0].1);
+    for_each_patch(b, spec, winograd.outputs(), INPUT, |b, patch| {
         let (Site { at, lanes, .. }, mut columns) = (&patch.site, Vec::new());
-        for column in 0..side {
-            let read = |row| {
-                b.load(elem, at[INPUT] + Winograd::plane(size, row, column) * point_stride * elem.bytes(), *lanes)
-            };
-            let points: Vec<Value> = (0..side).map(read).collect();
-            columns.push(from_points(b, &points));
+        for column in 0..width {
+            let plane = |row| winograd.plane(row, column) * winograd.point_stride * elem.bytes();
+            let points: Vec<Value> = (0..height).map(|row| b.load(elem, at[INPUT] + plane(row), *lanes)).collect();
+            columns.push(from_points(b, &points, winograd.size));
         }
         let [down, across] = &patch.sides;
         for row in 0..down.outputs {
             down.if_it_has(b, row, |b| {
-                let sums = from_points(b, &columns.iter().map(|column| column[row]).collect::<Vec<_>>());
+                let points: Vec<Value> = columns.iter().map(|column| column[row]).collect();
+                let sums = from_points(b, &points, winograd.size);
                 for (column, &sum) in sums.iter().enumerate().take(across.outputs) {
                     across.if_it_has(b, column, |b| {
-                        let scale = Winograd::denominator(size).pow(2);
-                        let sum = if dtype.is_float() { sum } else { divide_exactly(b, sum, scale) };
+                        let sum = if dtype.is_float() { sum } else { divide_exactly(b, sum, winograd.denominator()) };
                         let bias = b.load(elem, at[WEIGHTS], *lanes);
                         let result = Number::in_register(b.add(sum, bias), dtype);
                         store(b, [(patch.pixel(row, column), Some(result))]);
@@ -153,6 +154,14 @@ fn scaled_plus(b: &mut Builder, x: Value, factor: i32, y: Value) -> Value {
     b.binary(if factor < 0 { Binary::Sub } else { Binary::Add }, y, scaled)
 }
 
+/// `first` plus each float times its factor.
+fn weighted_sum<const N: usize>(b: &mut Builder, first: Value, terms: [(Value, f32); N]) -> Value {
+    terms.into_iter().fold(first, |sum, (x, factor)| {
+        let factor = b.f32(factor);
+        b.mul_add(x, factor, sum)
+    })
+}
+
 fn times(b: &mut Builder, x: Value, factor: i32) -> Value {
     if b.type_of(x) == Type::F32 {
         b.with_f32(Binary::Mul, x, factor as f32)
@@ -161,9 +170,10 @@ fn times(b: &mut Builder, x: Value, factor: i32) -> Value {
     }
 }
 
-/// One dimension of the input's transform. The points are the first of 0, 1, -1, 2 and -2, and then infinity.
+/// One dimension of the input's transform. The points are the first of 0, ±1, ±2 and ±1/2, and then infinity.
 fn to_points(b: &mut Builder, inputs: &[Value]) -> Vec<Value> {
     match *inputs {
+        [d0] => vec![d0],
         // The factors undo those that the weights for six points have.
         [d0, d1, d2] => {
             let (first, last) = (b.sub(d0, d1), b.sub(d2, d1));
@@ -182,28 +192,47 @@ fn to_points(b: &mut Builder, inputs: &[Value]) -> Vec<Value> {
                 scaled_plus(b, lower, -4, last),
             ]
         }
-        _ => unreachable!("a patch has three, four or six inputs a side"),
+        [d0, d1, d2, d3, d4, d5, d6, d7] => {
+            let mut points = vec![weighted_sum(b, d0, [(d2, -5.25), (d4, 5.25), (d6, -1.0)])];
+            for (point, middle, low) in [(1.0, -4.25, 1.0), (2.0, -1.25, 0.25), (0.5, -5.0, 4.0)] {
+                let even = weighted_sum(b, d6, [(d4, middle), (d2, low)]);
+                let odd = weighted_sum(b, d5, [(d3, middle), (d1, low)]);
+                points.extend([point, -point].map(|point| weighted_sum(b, even, [(odd, point)])));
+            }
+            points.push(weighted_sum(b, d7, [(d5, -5.25), (d3, 5.25), (d1, -1.0)]));
+            points
+        }
+        _ => unreachable!("there is no transform for {} points", inputs.len()),
     }
 }
 
-fn from_points(b: &mut Builder, points: &[Value]) -> Vec<Value> {
-    let (sum, difference) = (b.add(points[1], points[2]), b.sub(points[1], points[2]));
-    let first = b.add(points[0], sum);
-    match points[3..] {
-        [] => vec![first],
-        [last] => vec![first, b.sub(difference, last)],
-        [m3, m4, last] => {
-            let (far_sum, far_difference) = (b.add(m3, m4), b.sub(m3, m4));
-            let cubic = scaled_plus(b, far_difference, 8, difference);
-            vec![
-                b.add(first, far_sum),
-                scaled_plus(b, far_difference, 2, difference),
-                scaled_plus(b, far_sum, 4, sum),
-                scaled_plus(b, last, 4, cubic),
-            ]
-        }
-        _ => unreachable!("a patch has three, four or six points a side"),
+/// One dimension of the transform back. Output `i` sums each product times its point to the power of `i`, and only the last
+/// output has a share of infinity.
+fn from_points(b: &mut Builder, points: &[Value], size: usize) -> Vec<Value> {
+    let &[zero, ref pairs @ .., infinity] = points else { return points.to_vec() };
+    if let &[one] = pairs {
+        let sum = b.add(one, infinity);
+        return vec![b.add(zero, sum)];
     }
+    // Even powers take the sum of two opposite points, and odd ones the difference.
+    let pairs: Vec<_> = pairs.chunks(2).map(|pair| [b.add(pair[0], pair[1]), b.sub(pair[0], pair[1])]).collect();
+    let output = |power: usize| {
+        let terms: Vec<Value> = pairs.iter().map(|pair| pair[power % 2]).collect();
+        let mut sum = if power == 0 { b.add(zero, terms[0]) } else { terms[0] };
+        if let Some(&two) = terms.get(1) {
+            sum = if power == 0 { b.add(sum, two) } else { scaled_plus(b, two, 1 << power, sum) };
+        }
+        if let Some(&half) = terms.get(2) {
+            sum = weighted_sum(b, sum, [(half, 0.5f32.powi(power as i32))]);
+        }
+        match points.len() {
+            _ if power + 1 < size => sum,
+            4 => b.sub(sum, infinity),
+            6 => scaled_plus(b, infinity, 4, sum),
+            _ => b.add(sum, infinity),
+        }
+    };
+    (0..size).map(output).collect()
 }
 
 /// Divides a multiple of `divisor` that may have wrapped. The odd part of the divisor has an inverse modulo 2^32, so the

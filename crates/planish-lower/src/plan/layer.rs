@@ -62,11 +62,15 @@ impl<'g> WeightedOp<'g> {
         let filter = stored.filter(|filter| !is_matmul && !filter.is_empty());
         let mut bias = filter.and(node.inputs.get(2)).and_then(|&bias| graph.constant(bias));
         let scales = node.inputs.get(3).and_then(|&scales| graph.constant(scales));
+        let is_depthwise = groups > 1 && groups == w[0] && w[w.len() - 1] == 1;
         let kind = match filter {
             Some(steps) if let Some(scales) = scales => {
                 KernelKind::Contraction(Scheme::scaled(steps.dtype(), w[w.len() - 1] / scales.dims()[1]))
             }
-            Some(filter) if groups > 1 && groups == w[0] && w[w.len() - 1] == 1 => {
+            Some(filter) if filter.dtype() == DType::F32 && !is_depthwise => {
+                KernelKind::Contraction(Scheme::for_floats(cpu, &w, groups))
+            }
+            Some(filter) if is_depthwise => {
                 let is_exact = |bias| dtype.is_float() || largest_sum(filter, bias, dtype, zero_point) <= EXACT_IN_F32;
                 let sum = match quad_storage(cpu, dtype, &axes[axes.len() - 1]) {
                     Some(storage) if filter.dtype() == DType::I8 => DepthwiseSum::Quads(storage),

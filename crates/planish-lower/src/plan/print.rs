@@ -11,8 +11,11 @@ impl Display for Spec {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match &self.anchor {
             Anchor::Elementwise => write!(f, "elementwise"),
-            Anchor::WinogradInput(Winograd { size, .. }) => write!(f, "Winograd {size}x{size} input"),
-            Anchor::WinogradOutput(Winograd { size, .. }) => write!(f, "Winograd {size}x{size} output"),
+            Anchor::WinogradInput(winograd) | Anchor::WinogradOutput(winograd) => {
+                let side = if matches!(self.anchor, Anchor::WinogradInput(_)) { "input" } else { "output" };
+                let [rows, columns] = winograd.outputs();
+                write!(f, "Winograd {rows}x{columns} {side}")
+            }
             Anchor::Repack(_) => write!(f, "repack"),
             Anchor::Sizes(sizes) => return write!(f, "sizes {sizes:?}"),
             Anchor::Assign(_) => return write!(f, "assign"),

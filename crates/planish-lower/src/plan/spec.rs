@@ -130,7 +130,7 @@ pub enum Anchor {
         dtype: DType,
         ring: Option<usize>,
     },
-    /// Cuts the padded input of a 3x3 convolution into patches and transforms each. `dims` are `[rows, columns, C]` of
+    /// Cuts the padded input of a convolution into patches and transforms each. `dims` are `[rows, columns, C]` of
     /// the convolution's result. The output's strides count patches, of which one row follows another.
     WinogradInput(Winograd),
     /// Transforms products back, and adds the bias in [`WEIGHTS`]. The input's strides count patches.
@@ -253,31 +253,62 @@ pub struct BlockProduct {
     pub panels: BlockPanels,
 }
 
-/// Winograd's F(size x size, 3x3), in which a patch of `size + 2` inputs a side becomes as many points.
+/// Winograd's F(size, taps) along each axis that has several taps. A patch of `size + taps - 1` inputs becomes as many points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Winograd {
-    /// 2 or 4; or 1, which takes the first nine planes of the weights for 4.
+    /// 2 or 4; or, for 3x3 taps, 1, which takes the first nine planes of the weights for 4.
     pub size: usize,
-    /// Elements from one point of a patch to the next.
+    /// Down and across.
+    pub taps: [usize; 2],
+    /// Elements from one point of a patch to the next, once they have a buffer.
     pub point_stride: usize,
 }
 
 impl Winograd {
     pub const LARGEST: usize = 4;
 
+    pub(crate) fn new(size: usize, taps: [usize; 2]) -> Winograd {
+        Winograd { size, taps, point_stride: 0 }
+    }
+
+    /// Whether there are transforms for it, and they are accurate. Eight points are so only along one axis.
+    pub(crate) fn exists(self) -> bool {
+        matches!(self.points(), [4 | 6, 4 | 6] | [1, 4 | 6 | 8] | [4 | 6 | 8, 1])
+    }
+
+    /// The rows and columns of a patch's outputs.
+    pub(crate) fn outputs(self) -> [usize; 2] {
+        self.taps.map(|taps| if taps == 1 { 1 } else { self.size })
+    }
+
+    /// The rows and columns of a patch's inputs, and so of its points.
+    pub(crate) fn points(self) -> [usize; 2] {
+        [0, 1].map(|axis| self.outputs()[axis] + self.taps[axis] - 1)
+    }
+
+    pub(crate) fn point_count(self) -> usize {
+        self.points().iter().product()
+    }
+
     /// Where the point in this row and column comes among those of a patch. The nine that size 1 uses come first.
-    pub(crate) fn plane(size: usize, row: usize, column: usize) -> usize {
+    pub(crate) fn plane(self, row: usize, column: usize) -> usize {
         const SHARED: [usize; 3] = [0, 1, 5];
-        if size != Self::LARGEST {
-            return row * (size + 2) + column;
+        if self.points() != [6, 6] {
+            return row * self.points()[1] + column;
         }
         let rank = |point: usize| (!(SHARED.contains(&(point / 6)) && SHARED.contains(&(point % 6))), point);
         (0..36).filter(|&other| rank(other) < rank(row * 6 + column)).count()
     }
 
-    /// What makes the matrix that transforms weights whole. Integer results come out times its square.
-    pub fn denominator(size: usize) -> i32 {
-        if size == 2 { 2 } else { 24 }
+    /// What makes the factors that transform weights whole. Integer results come out times this.
+    pub(crate) fn denominator(self) -> i32 {
+        let along = |points: usize| match points {
+            1 => 1,
+            4 => 2,
+            8 => 90,
+            _ => 24,
+        };
+        self.points().map(along).iter().product()
     }
 }
 

@@ -53,7 +53,8 @@ pub fn extends(plan: &Plan, uses: &[usize], chain: &[Step], step: &Step) -> bool
         matches!(&step.spec.dims[..], [batch, rows, _, _] if batch.is(1) && rows.most() <= MOST_ROWS)
             && step.is_divisible(ROWS)
     };
-    if !(is_image(last) && is_image(step) && (is_window(last) || is_window(step))) {
+    let waits_for_memory = is_window(last) || is_window(step) || last.spec.anchor == Anchor::Elementwise;
+    if !(is_image(last) && is_image(step) && waits_for_memory) {
         return false;
     }
     let dense = StridedView::dense(written.buffer, last.spec.args[OUTPUT].storage, dims.clone());
@@ -70,6 +71,10 @@ pub fn extends(plan: &Plan, uses: &[usize], chain: &[Step], step: &Step) -> bool
         && uses[written.buffer.0] == 2
         && (written, &last.spec.args[OUTPUT]) == (dense.view, &dense.access(4));
     if !(reads_rows && is_private && (step.args[INPUT], &step.spec.args[INPUT]) == (written, &read)) {
+        return false;
+    }
+    // Winograd's algorithm cuts bands of its own, and gains far more.
+    if super::winograd::choose(plan, last).is_some() {
         return false;
     }
     let longer = [chain, std::slice::from_ref(step)].concat();

@@ -52,7 +52,7 @@ fn schedule_run(plan: &mut Plan, steps: impl Iterator<Item = Step>, uses: &[usiz
         // A border is read by no earlier step, so it may go ahead of the chain, unless that tells it a size.
         let sets_a_symbol = |step: &Step| Some(step.args[OUTPUT].buffer) == plan.table.buffer;
         if matches!(step.spec.anchor, Anchor::Border(_)) && !chain.iter().any(sets_a_symbol) {
-            plan.steps.push(step);
+            tasks::emit(plan, &[step], sharing);
             continue;
         }
         if !chain.is_empty() && !bands::extends(plan, uses, &chain, &step) {

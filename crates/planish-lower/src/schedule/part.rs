@@ -21,6 +21,10 @@ impl Step {
             }
             Anchor::Contraction(_) | Anchor::BlockProduct(_) => true,
             Anchor::Window { .. } => axis <= ROWS,
+            // Padded channels lie in every row, so each thread had better write those of its own.
+            Anchor::Border(pads) => {
+                axis == ROWS && rank > 2 && pads[ROWS] == (0, 0) && !self.spec.dims.iter().any(Size::is_open)
+            }
             Anchor::Reduce { rank: reduced, .. } => axis + reduced < rank,
             // Queries share out unevenly under a causal mask, and not at all for one new token.
             Anchor::Attention(_) if axis + 3 == rank => {

@@ -19,7 +19,11 @@ use crate::{Anchor, BufferId, Extent, Home, Plan, Spec, Step, WEIGHTS, typical_c
 /// A task of this many nanoseconds repays moving its data from one core's cache to another's.
 const LARGE_TASK: usize = 31_000;
 /// A task of this many repays waking a thread, when its data is in that thread's cache already.
-const SMALL_TASK: usize = 780;
+const SMALL_TASK: usize = 300;
+/// Steps of this many keep all threads busy between their meetings.
+const STEADY_STEP: usize = 4_000;
+/// In a shorter run, such steps gain too little to risk cores that share no cache.
+const LONG_RUN: usize = 120_000;
 /// With fewer pixels than this in each task, a layer waits for its weights, so threads had better share those out.
 const LEAST_TASK_PIXELS: usize = 20;
 
@@ -31,11 +35,14 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    /// Where large steps do most of the work, the small ones between them are shared too, so that data stays put.
+    /// If the threads can stay busy for most of a run, even small steps are shared, so that each thread keeps its rows from
+    /// layer to layer. To share only some would move the data back and forth.
     pub fn of(plan: &Plan, threads: usize) -> Sharing {
         let costs = || plan.steps.iter().map(|step| nanoseconds(plan, step));
-        let large: usize = costs().filter(|&time| time >= 2 * LARGE_TASK).sum();
-        Sharing { threads, least_time: if 2 * large > costs().sum() { SMALL_TASK } else { LARGE_TASK } }
+        let total: usize = costs().sum();
+        let is_mostly_in_steps_of = |least: usize| 2 * costs().filter(|&time| time >= least).sum::<usize>() > total;
+        let shares_all = is_mostly_in_steps_of(if total >= LONG_RUN { STEADY_STEP } else { 2 * LARGE_TASK });
+        Sharing { threads, least_time: if shares_all { SMALL_TASK } else { LARGE_TASK } }
     }
 }
 
@@ -78,7 +85,7 @@ pub fn emit(plan: &mut Plan, chain: &[Step], Sharing { threads, least_time }: Sh
     let winograd = winograd::choose(plan, last).filter(|_| chain.len() == 1);
     let (patch, pixels) = (winograd.as_ref().map(|method| method.size), last.spec.dims.iter().take(3).product());
     let tasks = threads.min(chain.iter().map(|step| nanoseconds(plan, step)).sum::<usize>() / least_time);
-    let last = &if tasks > 1 && chain.len() == 1 { with_one_column(last) } else { last.clone() };
+    let last = &if tasks > 1 && chain.len() == 1 && winograd.is_none() { with_one_column(last) } else { last.clone() };
     let cut = if chain.len() > 1 { Some((ROWS, 1)) } else { best_cut(plan, last, tasks, patch) };
     let (axis, ranges) = match cut {
         Some((axis, unit)) => (axis, shares(&last.spec.dims[axis], unit, tasks)),
@@ -138,7 +145,7 @@ fn with_one_column(step: &Step) -> Step {
 
 /// A rough time, which only has to tell large steps from small ones.
 fn nanoseconds(plan: &Plan, step: &Step) -> usize {
-    let terms = step.spec.formula.terms.len() + if step.spec.anchor == Anchor::Elementwise { 0 } else { 4 };
+    let terms = step.spec.formula.terms.len() + if step.spec.anchor == Anchor::Elementwise { 2 } else { 4 };
     let (elements, macs) = (typical_count(&step.spec.dims), step.macs as f64);
     let rates = Rates::of_cpu(plan.cpu);
     let multiplying = match &step.spec.anchor {

@@ -1,4 +1,4 @@
-//! Replaces a dense 3x3 convolution by Winograd's algorithm, which needs 2.25 or 4 times fewer multiplies.
+//! Replaces a dense convolution by Winograd's algorithm, which needs up to 4 times fewer multiplies.
 //!
 //! Neighbouring outputs share inputs, and the direct sum makes no use of that. In one dimension, F(2, 3) gives two outputs of
 //! a filter `g` over inputs `d` with four products instead of six:
@@ -12,12 +12,14 @@
 //! matrix of its own, and the products are transformed back. The weights are transformed here, once. On widened integers all
 //! this is exact: the weights are scaled to whole numbers, and the scale is divided out at the end.
 //!
-//! The weights grow fourfold, and a small picture spends its time reading them. Where sizes are open, such a run takes
+//! Floats of fixed sizes also take it for 5x5 filters, and along one axis for filters of 3, 5 or 7 taps in a line.
+//!
+//! The weights grow up to fourfold, and a small picture spends its time reading them. Where sizes are open, such a run takes
 //! patches of one output instead. That needs only 9 of the 36 points, which is as much as the direct sum reads.
 
 use std::ops::Range;
 
-use planish_ir::{DType, Tensor};
+use planish_ir::{DType, Size, Tensor};
 use planish_kernel::{Dot, Elem};
 
 use super::part::{ROWS, open, part};
@@ -26,39 +28,75 @@ use crate::cost::{Precision, Product, Rates};
 use crate::kernels::setup::Transformed;
 use crate::*;
 
-/// The matrices that take three taps to points, times [`Winograd::denominator`]. The last row of the larger is a quarter
-/// of the usual one, which keeps transformed bytes within 16 bits.
-const TO_FOUR_POINTS: &[[f32; 3]] = &[[2., 0., 0.], [1., 1., 1.], [1., -1., 1.], [0., 0., 2.]];
-const TO_SIX_POINTS: &[[f32; 3]] =
-    &[[6., 0., 0.], [-4., -4., -4.], [-4., 4., -4.], [1., 2., 4.], [1., -2., 4.], [0., 0., 6.]];
+/// The matrix that takes the taps of one axis to points, times its share of [`Winograd::denominator`]. Each row evaluates the
+/// filter as a polynomial. The last of six is a quarter of the usual one, which keeps transformed bytes within 16 bits.
+fn to_points(points: usize, taps: usize) -> Vec<Vec<f32>> {
+    const FINITE_POINTS: [f32; 7] = [0., 1., -1., 2., -2., 0.5, -0.5];
+    let factors: &[f32] = match points {
+        1 => &[1.],
+        4 => &[2., 1., 1., 2.],
+        6 => &[6., -4., -4., 1., 1., 6.],
+        _ => &[90., -20., -20., 1., 1., 64., 64., 90.],
+    };
+    let power = |point: usize, tap: usize| match point + 1 == points {
+        true => f32::from(tap + 1 == taps),
+        false => FINITE_POINTS[point].powi(tap as i32),
+    };
+    (0..points).map(|point| (0..taps).map(|tap| factors[point] * power(point, tap)).collect()).collect()
+}
 
 /// A convolution that qualifies.
 struct Conv {
     contraction: Contraction,
     filter: Tensor,
     bias: Option<Tensor>,
+    /// Down and across.
+    taps: [usize; 2],
     inputs: usize,
     outputs: usize,
+}
+
+/// The same step over `[N, H, W, C]`. A sequence becomes a column, since bands are cut along rows.
+fn as_picture(step: &Step) -> Step {
+    let mut step = step.clone();
+    if step.spec.dims.len() == 3 {
+        step.spec.dims.insert(2, Size::ONE);
+        step.spec.args.iter_mut().for_each(|arg| arg.strides.insert(2, 0));
+    }
+    step
 }
 
 impl Conv {
     fn of(plan: &Plan, step: &Step) -> Option<Conv> {
         let Anchor::Contraction(contraction) = &step.spec.anchor else { return None };
         let Home::Weights { filter, bias, .. } = &plan.buffer(step.args[WEIGHTS].buffer).home else { return None };
-        let (&[outputs, 3, 3, inputs], &[_, row, column, _]) = (filter.dims(), &step.spec.args[INPUT].strides[..])
-        else {
-            return None;
+        let (outputs, taps @ [down, across], inputs, row, column) =
+            match (filter.dims(), &step.spec.args[INPUT].strides[..]) {
+                (&[outputs, down, across, inputs], &[_, row, column, _]) => {
+                    (outputs, [down, across], inputs, row, column)
+                }
+                (&[outputs, taps, inputs], &[_, row, _]) => (outputs, [taps, 1], inputs, row, 0),
+                _ => return None,
+            };
+        // Each tap must lie as far from the next as each output's inputs do.
+        let run = across * inputs;
+        let rows_step_alike = match contraction.taps[..] {
+            [] => contraction.depth.is(down * run) && (down == 1 || row == run as isize),
+            [tap] => contraction.depth.is(run) && tap == (down, row),
+            _ => false,
         };
-        let is_plain = contraction.taps == [(3, row)] && column == inputs as isize && contraction.depth.is(3 * inputs);
+        let is_plain = rows_step_alike && (across == 1 || column == inputs as isize);
+        let is_fixed_float = filter.dtype().is_float() && !step.spec.dims.iter().any(Size::is_open);
         let is_supported = match contraction.scheme {
-            Scheme::Plain => filter.dtype().is_float(),
+            _ if taps != [3, 3] && !is_fixed_float => false,
+            Scheme::Plain | Scheme::F32Pairs => filter.dtype().is_float(),
             Scheme::I16Pairs => {
                 filter.dtype() == DType::I8 && contraction.dtype.is_8_bit() && !plan.cpu.has_dot(Dot::U8S8Quads)
             }
             _ => false,
         };
         let (contraction, filter, bias) = (contraction.clone(), filter.clone(), bias.clone());
-        (is_plain && is_supported).then_some(Conv { contraction, filter, bias, inputs, outputs })
+        (is_plain && is_supported).then_some(Conv { contraction, filter, bias, taps, inputs, outputs })
     }
 
     fn is_float(&self) -> bool {
@@ -72,31 +110,34 @@ impl Conv {
 
     /// Whether every sum survives the power of two in its scale.
     fn is_exact(&self, size: usize) -> bool {
-        let limit = 1 << (31 - 2 * Winograd::denominator(size).trailing_zeros());
+        let limit = 1 << (31 - Winograd::new(size, self.taps).denominator().trailing_zeros());
 
         self.is_float() || self.filter.heaviest_filter().is_some_and(|sum| 255 * sum < limit)
     }
 
-    /// What each tap adds to each point: the transform of nine filters, each of which has a single tap of 1.
+    /// What each tap adds to each point: the transform of one filter for each tap, in which only that tap is 1.
     fn factors(&self, size: usize) -> Tensor {
-        let filter = Tensor::new([9, 3, 3, 1], (0..81).map(|at| f32::from(at / 9 == at % 9)).collect());
-        Conv { contraction: self.contraction.clone(), filter, bias: None, inputs: 1, outputs: 9 }
+        let (taps, count) = (self.taps, self.taps[0] * self.taps[1]);
+        let filter =
+            Tensor::new([count, count, 1], (0..count * count).map(|at| f32::from(at / count == at % count)).collect());
+        Conv { contraction: self.contraction.clone(), filter, bias: None, taps, inputs: 1, outputs: count }
             .transformed_filter(size)
     }
 
     /// `[points * outputs, inputs]`.
     fn transformed_filter(&self, size: usize) -> Tensor {
-        let matrix = if size == 2 { TO_FOUR_POINTS } else { TO_SIX_POINTS };
-        let scale = if self.is_float() { (Winograd::denominator(size) as f32).powi(-2) } else { 1.0 };
+        let (winograd, width) = (Winograd::new(size, self.taps), self.taps[1]);
+        let [rows, columns] = [0, 1].map(|axis| to_points(winograd.points()[axis], self.taps[axis]));
+        let scale = if self.is_float() { (winograd.denominator() as f32).recip() } else { 1.0 };
         let weights: Vec<f32> = self.filter.to_f64().into_iter().map(|weight| weight as f32).collect();
-        let mut points = vec![0.0f32; matrix.len().pow(2) * self.outputs * self.inputs];
         let plane_length = self.outputs * self.inputs;
-        for (row, column) in (0..matrix.len()).flat_map(|row| (0..matrix.len()).map(move |column| (row, column))) {
-            let (down, across) = (matrix[row], matrix[column]);
-            let plane = &mut points[Winograd::plane(size, row, column) * plane_length..][..plane_length];
-            for (sums, taps) in plane.chunks_mut(self.inputs).zip(weights.chunks(9 * self.inputs)) {
+        let mut points = vec![0.0f32; winograd.point_count() * plane_length];
+        for (row, column) in (0..rows.len()).flat_map(|row| (0..columns.len()).map(move |column| (row, column))) {
+            let (down, across) = (&rows[row], &columns[column]);
+            let plane = &mut points[winograd.plane(row, column) * plane_length..][..plane_length];
+            for (sums, taps) in plane.chunks_mut(self.inputs).zip(weights.chunks(weights.len() / self.outputs)) {
                 for (tap, weights) in taps.chunks(self.inputs).enumerate() {
-                    let factor = down[tap / 3] * across[tap % 3] * scale;
+                    let factor = down[tap / width] * across[tap % width] * scale;
                     sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += factor * weight);
                 }
             }
@@ -123,9 +164,10 @@ pub struct Method {
 pub fn choose(plan: &Plan, step: &Step) -> Option<Method> {
     /// On a picture with a longer side, the weights are read often enough to be cached.
     const SMALL_SIDE: usize = 16;
-    let (conv, pixels) = (Conv::of(plan, step)?, &step.spec.dims[..3]);
+    let conv = Conv::of(plan, step)?;
+    let pixels = &as_picture(step).spec.dims[..3];
     let sizes_that_win = |image: [usize; 3]| {
-        let product = Product::three_by_three(image, conv.inputs, conv.outputs);
+        let product = Product::sliding(image, conv.taps, conv.inputs, conv.outputs);
         let choices = Rates::of_cpu(plan.cpu).winograd_choices(&product, Precision::of_dtype(conv.contraction.dtype));
         choices.map(|(size, _)| size)
     };
@@ -144,16 +186,17 @@ pub fn emit(plan: &mut Plan, step: &Step, method: &Method, stage: &mut Stage, fo
     let (filter, wide) = (conv.transformed_filter(method.size), conv.dtypes().1);
     let filter = plan.add_buffer(Home::Weights { filter, bias: None, scales: None }, 0);
     if plan.cpu.target().unpacks_weights {
+        let by_tap = [conv.outputs, conv.taps[0] * conv.taps[1], conv.inputs];
         plan.transformed.push(Transformed {
             buffer: filter,
-            source: conv.filter.clone(),
+            source: conv.filter.reshaped(by_tap).expect("it has as many elements"),
             factors: conv.factors(method.size),
         });
     }
     let zeros =
         || Tensor::from_bytes(wide, [conv.outputs], vec![0; 4 * conv.outputs]).expect("the zeros fill their shape");
     let bias = plan.add_buffer(Home::Constant(conv.bias.clone().unwrap_or_else(zeros)), 4 * conv.outputs);
-    let layer = TransformedConv { step, conv, filter, bias, is_open: method.is_open };
+    let layer = TransformedConv { step: &as_picture(step), conv, filter, bias, is_open: method.is_open };
     layer.emit(plan, method.size, stage);
     if method.small_below.is_some() {
         layer.emit(plan, 1, for_small);
@@ -171,8 +214,9 @@ struct TransformedConv<'a> {
 impl TransformedConv<'_> {
     fn emit(&self, plan: &mut Plan, size: usize, stage: &mut Stage) {
         let (Conv { inputs, outputs, .. }, (narrow, wide)) = (&self.conv, self.conv.dtypes());
-        let (points, dims) = ((size + 2).pow(2), &self.step.spec.dims);
-        let (across, down) = (dims[2].ceil_div(size), dims[ROWS].ceil_div(size));
+        let winograd = Winograd::new(size, self.conv.taps);
+        let (points, [height, width], dims) = (winograd.point_count(), winograd.outputs(), &self.step.spec.dims);
+        let (across, down) = (dims[2].ceil_div(width), dims[ROWS].ceil_div(height));
         // A band should fit the cache, unless reading the weights once more would cost more than leaving it.
         let patch_bytes = points * (inputs * narrow.size() + outputs * wide.size());
         let patches =
@@ -182,8 +226,8 @@ impl TransformedConv<'_> {
         let band_rows = stage.before.name(plan, "rows", down.ceil_div(&bands));
         let most_patches = (&band_rows * &across).most().min(patches + across.most());
         let buffers = [(*inputs, narrow), (*outputs, wide)]
-            .map(|(channels, dtype)| PointBuffer::new(plan, size, most_patches, channels, dtype));
-        for (image, rows) in self.pieces(plan, &bands, &(band_rows * size), stage) {
+            .map(|(channels, dtype)| PointBuffer::new(plan, winograd, most_patches, channels, dtype));
+        for (image, rows) in self.pieces(plan, &bands, &(band_rows * height), stage) {
             let band = part(plan, self.step, 0, image.clone()..image + 1);
             stage.steps.extend(self.three_steps(&part(plan, &band, ROWS, rows), &buffers));
         }
@@ -209,7 +253,7 @@ impl TransformedConv<'_> {
     /// The transform of a band's input, the products, and the transform back.
     fn three_steps(&self, band: &Step, [transformed, products]: &[PointBuffer; 2]) -> [Step; 3] {
         let (&Conv { inputs, outputs, .. }, (narrow, wide)) = (&self.conv, self.conv.dtypes());
-        let (height, width, size) = (&band.spec.dims[ROWS], &band.spec.dims[2], products.winograd.size);
+        let (height, width, [down, across]) = (&band.spec.dims[ROWS], &band.spec.dims[2], products.winograd.outputs());
         let picture = |channels: usize| [height.clone(), width.clone(), channels.into()];
         let constant = |buffer, dtype: DType, strides: [isize; 3]| {
             (View { buffer, offset: 0 }, Access::new(dtype, strides.to_vec()))
@@ -240,7 +284,8 @@ impl TransformedConv<'_> {
             zero_point: 0,
             ..self.conv.contraction
         };
-        let dims = [(size + 2).pow(2).into(), height.ceil_div(size) * width.ceil_div(size), outputs.into()];
+        let dims =
+            [products.winograd.point_count().into(), height.ceil_div(down) * width.ceil_div(across), outputs.into()];
         let multiply = step(dims, sides, Anchor::Contraction(product), Formula::of(Term::Anchor, wide), band.macs);
 
         args[INPUT] = (products.view, products.by_patch.clone());
@@ -260,14 +305,14 @@ struct PointBuffer {
 }
 
 impl PointBuffer {
-    fn new(plan: &mut Plan, size: usize, patches: usize, channels: usize, dtype: DType) -> PointBuffer {
+    fn new(plan: &mut Plan, winograd: Winograd, patches: usize, channels: usize, dtype: DType) -> PointBuffer {
         // The extra cache line keeps the points of a patch out of each other's cache sets.
         let point_stride = ((patches * channels * dtype.size()).next_multiple_of(128) + 64) / dtype.size();
-        let buffer = plan.add_buffer(Home::Arena { offset: 0 }, (size + 2).pow(2) * point_stride * dtype.size());
+        let buffer = plan.add_buffer(Home::Arena { offset: 0 }, winograd.point_count() * point_stride * dtype.size());
         let access = |strides: [usize; 3]| Access::new(dtype, strides.map(|stride| stride as isize).to_vec());
         PointBuffer {
             view: View { buffer, offset: 0 },
-            winograd: Winograd { size, point_stride },
+            winograd: Winograd { point_stride, ..winograd },
             by_patch: access([0, channels, 1]),
             by_point: access([point_stride, channels, 1]),
         }

@@ -15,6 +15,7 @@
 //! A new scheme implements [`Microkernel`] and joins [`Scheme`]. [`TileSum`] has the two usual shapes of a step.
 
 mod blocks;
+mod f32_pairs;
 mod i16_by_element;
 mod i16_pairs;
 mod pairs;
@@ -30,11 +31,13 @@ use crate::cost::{Product, direct_integer_time, integer_winograd_time};
 use crate::kernels::TileSum;
 use crate::{Storage, Tile};
 pub use blocks::BlockScheme;
+pub(crate) use f32_pairs::with_even_runs;
 pub(crate) use pairs::{CENTRE, Headroom, with_centrings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
     Plain,
+    F32Pairs,
     F32S8,
     F32S4,
     I16Pairs,
@@ -58,6 +61,7 @@ impl Scheme {
     pub(crate) fn microkernel(self) -> &'static dyn Microkernel {
         match self {
             Scheme::Plain => &plain::Plain,
+            Scheme::F32Pairs => &f32_pairs::F32Pairs,
             Scheme::F32S8 => &scaled::F32S8,
             Scheme::F32S4 => &scaled::F32S4,
             Scheme::I16Pairs => &i16_pairs::I16Pairs,
@@ -108,6 +112,14 @@ impl Scheme {
         if is_whole && steps == DType::I4 { Scheme::F32S4 } else { Scheme::F32S8 }
     }
 
+    /// The scheme for constant f32 weights of these sizes.
+    pub(crate) fn for_floats(cpu: Cpu, filter: &[usize], groups: usize) -> Scheme {
+        // The taps of one row of a filter mostly make one run.
+        let (rows, row) = filter[1..].split_at(filter.len().saturating_sub(3));
+        let is_thin = f32_pairs::is_faster(cpu, filter[0] / groups, rows.iter().product(), row.iter().product());
+        if is_thin { Scheme::F32Pairs } else { Scheme::Plain }
+    }
+
     /// Whether the sum is multiplied by a factor after each block.
     pub fn is_scaled(self) -> bool {
         matches!(self, Scheme::F32S8 | Scheme::F32S4)
@@ -138,6 +150,11 @@ pub(crate) trait Microkernel {
     /// extra elements are zero.
     fn granule(&self) -> usize {
         self.step_depth()
+    }
+
+    /// How many lanes share the sum of one channel.
+    fn lanes_for_a_channel(&self) -> usize {
+        1
     }
 
     fn input_storage(&self, dtype: DType, _zero_point: i32) -> Storage {
@@ -188,6 +205,12 @@ pub(crate) trait Microkernel {
     /// Takes accumulators from one for each pixel and vector of channels to the scheme's own form, or back.
     fn rearrange(&self, _b: &mut Builder, _sums: &mut [Value], _vectors: usize) {}
 
+    /// Makes one vector for each pixel and whole vector of channels of the accumulators, of which a row has `vectors`.
+    fn finish(&self, b: &mut Builder, mut sums: Vec<Value>, vectors: usize) -> Vec<Value> {
+        self.rearrange(b, &mut sums, vectors);
+        sums
+    }
+
     /// Adds the steps that one load of input serves to `sums`.
     fn accumulate(&self, b: &mut Builder, tile: &TileSum, sums: &mut [Value], operands: &Operands);
 }
@@ -198,6 +221,8 @@ pub(crate) struct Operands {
     pub rows: Vec<Address>,
     pub weights: Address,
     pub steps: usize,
+    /// Whether this is the last step of a run, and may read only one [granule](Microkernel::granule) of it.
+    pub is_short: bool,
 }
 
 /// Inputs with their zero point taken off, which takes 9 bits.

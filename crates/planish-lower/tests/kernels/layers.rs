@@ -66,6 +66,25 @@ fn convolutions() {
 }
 
 #[test]
+fn thin_layers_take_two_inputs_at_once_and_none_beyond_their_window() {
+    let build = |case: &mut Case| {
+        let (inputs, outputs) = (case.pick(&[5, 7, 8]), case.pick(&[1, 8, 20, 24]));
+        let mut picture = case.tensor(DType::F32, &[1, 5, 11, inputs]).values::<f32>().to_vec();
+        // Each stands right behind a run of other windows.
+        (picture[4 * inputs], picture[52 * inputs]) = (f32::NAN, f32::INFINITY);
+        let x = case.feed(Tensor::new([1, 5, 11, inputs], picture));
+        let window = Window { strides: vec![1; 2], dilations: vec![2, 1], padding: Padding::Same };
+        let filter = case.constant(DType::F32, &[outputs, 3, 3, inputs]);
+        let bias = case.constant(DType::F32, &[outputs]);
+        vec![case.push(Op::Conv { window, groups: 1, input_zero_point: 0 }, &[x, filter, bias])]
+    };
+    for seed in 0..12 {
+        assert!(plan(&sample(seed, &build).graph, Cpu::Avx512Vnni, 1).to_string().contains("f32 pairs"), "{seed}");
+    }
+    check_planned(12, &[Cpu::Avx2, Cpu::Avx512Vnni], 1, build);
+}
+
+#[test]
 fn depthwise_convolutions() {
     check(60, |case| {
         let channels = case.pick(&[2, 3, 8, 16, 21, 37, 70]);

@@ -67,11 +67,77 @@ fn winograd_keeps_floats_near_and_integers_exact() {
 }
 
 #[test]
+fn winograd_serves_lines_and_wider_filters() {
+    const FILTERS: [&[usize]; 8] = [&[3], &[5], &[7], &[1, 3], &[5, 1], &[1, 7], &[5, 5], &[3, 5]];
+    let build: fn(&mut Case) -> Vec<Value> = |case| {
+        let taps = case.pick(&FILTERS);
+        let sides = if taps.len() == 1 { vec![30 + case.size(8)] } else { vec![6 + case.size(4), 6 + case.size(4)] };
+        let (inputs, outputs) = (case.pick(&[40, 45]), case.pick(&[28, 40]));
+        let x = case.input(DType::F32, &[&[1], &sides[..], &[inputs]].concat());
+        let padding = case.pick(&[Padding::Same, Padding::Explicit(vec![(0, 0); taps.len()])]);
+        let window = Window { strides: vec![1; taps.len()], dilations: vec![1; taps.len()], padding };
+        let filter = case.constant(DType::F32, &[&[outputs], taps, &[inputs]].concat());
+        let bias = case.constant(DType::F32, &[outputs]);
+        vec![case.push(Op::Conv { window, groups: 1, input_zero_point: 0 }, &[x, filter, bias])]
+    };
+    let plans = (0..24).map(|seed| plan(&sample(seed, &build).graph, Cpu::Avx2, 1));
+    let form = |step: planish_lower::Step| match step.spec.anchor {
+        Anchor::WinogradInput(winograd) => Some(winograd.taps),
+        _ => None,
+    };
+    let forms: std::collections::BTreeSet<_> = plans.flat_map(|plan| plan.steps).filter_map(form).collect();
+    assert_eq!(Vec::from_iter(forms), [[1, 3], [1, 7], [3, 1], [3, 5], [5, 1], [5, 5], [7, 1]]);
+    check_planned(24, &[Cpu::Avx2], 1, build);
+    check_planned(3, &[Cpu::Avx512Vnni, Cpu::Neon, Cpu::WasmSimd], 1, build);
+}
+
+#[test]
 fn bands_give_what_whole_layers_give() {
     let has_ring = |step: &planish_lower::Step| matches!(step.spec.anchor, Anchor::Window { ring: Some(_), .. });
     assert!(count(16, 1, inverted_residual, has_ring) >= 5);
     check_planned(16, &[Cpu::Avx2], 1, inverted_residual);
     check_planned(2, &[Cpu::NeonI8mm], 1, inverted_residual);
+}
+
+#[test]
+fn a_gate_meets_its_reader_in_bands() {
+    let build = |case: &mut Case| {
+        let (x, gate) = (case.input(DType::F32, &[1, 87, 40, 39]), case.input(DType::F32, &[39]));
+        let gated = case.push(Op::Binary(planish_ir::BinaryOp::Mul), &[x, gate]);
+        let weights = case.constant(DType::F32, &[3, 39]);
+        vec![case.push(Op::Dense { input_zero_point: 0 }, &[gated, weights])]
+    };
+    assert!(plan(&sample(0, &build).graph, Cpu::Avx2, 1).workspace_bytes < 64 << 10);
+    check_planned(1, &[Cpu::Avx2], 1, build);
+}
+
+#[test]
+fn a_pool_behind_a_large_layer_leaves_it_to_winograd() {
+    let source = "pir 2 func @main(%x: f32[1,96,96,16]) {
+      %y = conv %x, %w {padding=[[1,1],[1,1]]}
+      %z = max_pool %y {kernel=[2,2], strides=[2,2]}
+      return %z }";
+    let weights = format!("%w = const f32[32,3,3,16] {:?} %y =", [0.3; 32 * 9 * 16]);
+    let module = planish_ir::text::parse(&source.replace("%y =", &weights), None).unwrap();
+    assert!(plan(module.main(), Cpu::Avx2, 1).to_string().contains("Winograd 4x4"));
+}
+
+#[test]
+fn threads_share_every_step_of_a_run_of_short_ones() {
+    let build = |case: &mut Case| {
+        let mut x = case.input(DType::F32, &[1, 32, 32, 24]);
+        for channels in [28, 32, 36, 40, 44, 48] {
+            let pads = vec![(0, 0), (0, 0), (0, 0), (0, 4)];
+            let padded = case.push(Op::Pad { pads, value: 0.0.into() }, &[x]);
+            let weights = case.constant(DType::F32, &[channels, channels - 4]);
+            let mixed = case.push(Op::Dense { input_zero_point: 0 }, &[x, weights]);
+            x = case.push(Op::Binary(planish_ir::BinaryOp::Add), &[mixed, padded]);
+        }
+        vec![x]
+    };
+    let steps = plan(&sample(0, &build).graph, Cpu::Avx2, 2).steps;
+    assert!(steps.iter().all(|step| step.task.is_some()));
+    check_planned(1, &[Cpu::Avx2], 2, build);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod expand_quant;
 mod flow;
 mod fold_constants;
 mod fold_scales;
+mod group_norms;
 mod hoist;
 mod layer_pairs;
 mod legalize;
@@ -131,6 +132,9 @@ pub const PASSES: &[Pass] = &[
     FOLD_AFFINE,
     rules("merge-layers", layer_pairs::RULES, &["fold-affine"]),
     CSE,
+    Pass { stage: Stage::Lower, ..rules("group-norms", group_norms::RULES, &["find-norms"]) },
+    Pass { stage: Stage::Lower, ..MOVE_RESHAPES },
+    Pass { stage: Stage::Lower, ..SINK_TRANSPOSES },
     whole("narrow-weights", Stage::Lower, narrow_weights::run, &["matmul-to-dense"]),
     whole("narrow-indexes", Stage::Lower, narrow_indexes::run, &[]),
     // A pair that has become arithmetic no longer cancels.

@@ -80,19 +80,19 @@ impl<'a> Nest<'a> {
         let batches = collapse(&batches);
         let mut nest =
             Nest { spec, contraction, batches, rows, pixels, channels, is_panel_major, prefetch_pace, panels };
-        nest.add_prefetch_strides(cpu);
+        nest.add_prefetch_strides();
         nest
     }
 
     /// The weights that all pixels pass over before any others are read.
-    fn reused_bytes(&self, cpu: Cpu) -> usize {
-        let panel = self.contraction.tile.vectors * cpu.lanes() * self.panels.channel_bytes();
+    fn reused_bytes(&self) -> usize {
+        let panel = self.panels.panel_channels * self.panels.channel_bytes();
         if self.is_panel_major { panel } else { self.panels.group_bytes() }
     }
 
     /// Only the first tile to read some weights would wait for memory, so every tile fetches its share of the next.
-    fn add_prefetch_strides(&mut self, cpu: Cpu) {
-        let (pace, mut share) = (self.prefetch_pace.unwrap_or(1) as i64, Size::from(self.reused_bytes(cpu)));
+    fn add_prefetch_strides(&mut self) {
+        let (pace, mut share) = (self.prefetch_pace.unwrap_or(1) as i64, Size::from(self.reused_bytes()));
         let scale = i64::from(self.prefetch_pace.is_some());
         self.batches.iter_mut().for_each(|axis| axis.strides.push(scale * axis.strides[WEIGHTS]));
         for axis in self.rows.iter_mut().chain([&mut self.pixels]) {
@@ -111,7 +111,7 @@ impl<'a> Nest<'a> {
     }
 
     fn over_channels(&self, b: &mut Builder, at: &Cursor, body: impl FnMut(&mut Builder, &Cursor, usize)) {
-        at.blocks(b, &self.channels, Blocks::Full(self.contraction.tile.vectors * b.lanes()), body);
+        at.blocks(b, &self.channels, Blocks::Full(self.panels.panel_channels), body);
     }
 
     fn compute_tile(&self, b: &mut Builder, at: &Cursor, pixels: usize, channels: usize) {
@@ -162,22 +162,11 @@ impl<'a> Nest<'a> {
         sums: &[Value],
     ) -> Vec<Value> {
         let steps = self.panels.steps_in_a_run();
-        let [input_step, weights_step] = tile.step_bytes();
+        let [_, weights_step] = tile.step_bytes();
         let ahead_step = self.ahead(weights_step);
         let dots_in_a_step = sums.len() * if self.contraction.scheme.is_scaled() { self.panels.step_depth } else { 1 };
         let Some((&(count, stride), inner)) = taps.split_first() else {
-            let unroll = (DOTS_IN_A_LOOP / dots_in_a_step).max(1).next_multiple_of(tile.steps_in_a_load());
-            let is_open = self.contraction.depth.is_open();
-            // A short run goes whole, rather than as one round of a loop and a remainder.
-            let unroll = if steps <= 2 * unroll + 1 && !is_open { steps.max(1) } else { unroll };
-            let steps = if is_open { self.contraction.depth.ceil_div(self.panels.step_depth) } else { steps.into() };
-            let depth = Axis::new(steps, vec![input_step, weights_step, ahead_step]);
-            return at.fold_blocks(b, &depth, Blocks::Full(unroll), sums, |b, at, steps, sums| {
-                for line in (0..ahead_step * steps as i64).step_by(CACHE_LINE as usize) {
-                    b.push(Stmt::Prefetch(at[2].shifted(line)));
-                }
-                tile.accumulate(b, sums, at[0], at[1], steps)
-            });
+            return self.sum_over_run(b, tile, at, sums, dots_in_a_step);
         };
         let inner_steps = steps * inner.iter().map(|tap| tap.0).product::<usize>();
         let input_bytes = self.spec.args[INPUT].storage.elem.bytes() as i64;
@@ -189,12 +178,41 @@ impl<'a> Nest<'a> {
         }
         at.fold(b, &axis, sums, tap)
     }
+
+    fn sum_over_run(
+        &self,
+        b: &mut Builder,
+        tile: &TileSum,
+        at: &Cursor,
+        sums: &[Value],
+        dots_in_a_step: usize,
+    ) -> Vec<Value> {
+        let depth = &self.contraction.depth;
+        let steps = self.panels.steps_in_a_run() - usize::from(self.panels.has_short_step());
+        let [input_step, weights_step] = tile.step_bytes();
+        let ahead_step = self.ahead(weights_step);
+        let unroll = (DOTS_IN_A_LOOP / dots_in_a_step).max(1).next_multiple_of(tile.steps_in_a_load());
+        // A short run goes whole, rather than as one round of a loop and a remainder.
+        let unroll = if steps <= 2 * unroll + 1 && !depth.is_open() { steps.max(1) } else { unroll };
+        let steps = if depth.is_open() { depth.ceil_div(self.panels.step_depth) } else { steps.into() };
+        let axis = Axis::new(steps, vec![input_step, weights_step, ahead_step]);
+        let mut sums = at.fold_blocks(b, &axis, Blocks::Full(unroll), sums, |b, at, steps, sums| {
+            for line in (0..ahead_step * steps as i64).step_by(CACHE_LINE as usize) {
+                b.push(Stmt::Prefetch(at[2].shifted(line)));
+            }
+            tile.accumulate(b, sums, at[0], at[1], steps)
+        });
+        if self.panels.has_short_step() {
+            tile.end_run(b, &mut sums, at[0], at[1]);
+        }
+        sums
+    }
 }
 
 pub fn generate(b: &mut Builder, spec: &Spec, contraction: &Contraction) {
     let nest = Nest::new(spec, contraction, b.cpu());
     let mut start = Cursor::start(b, spec);
-    start.0.push(start[WEIGHTS] + nest.reused_bytes(b.cpu()));
+    start.0.push(start[WEIGHTS] + nest.reused_bytes());
     start.nest(b, &nest.batches, |b, at| {
         if !nest.is_panel_major {
             nest.over_pixels(b, at, |b, at, pixels| {

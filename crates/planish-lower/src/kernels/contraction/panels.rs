@@ -7,7 +7,7 @@
 //! block is followed by the factors that lead to the next block's unit, and the last by those that lead to 1.
 
 use crate::kernels::lookup::{Field, PackedTable};
-use crate::schemes::{CENTRE, with_centrings};
+use crate::schemes::{CENTRE, with_centrings, with_even_runs};
 use crate::{Contraction, Extent, INPUT, Scheme, Spec, WEIGHTS, Weights};
 use planish_ir::{DType, Tensor};
 use planish_kernel::{Cpu, Elem};
@@ -21,7 +21,10 @@ pub struct Panels {
     /// 0 unless the layer is scaled.
     scaled_blocks: usize,
     has_centrings: bool,
-    lanes: usize,
+    /// The channels that a vector of sums has.
+    pub lanes: usize,
+    /// Each lane of a channel starts from a word of its own. The first is the bias, and any other is 0.
+    bias_words: usize,
     pub panel_channels: usize,
     group_channels: usize,
     runs: usize,
@@ -35,14 +38,16 @@ impl Panels {
         let tile = contraction.tile;
         let (microkernel, given) = (contraction.scheme.microkernel(), spec.args[WEIGHTS].storage.elem);
         let elem = if contraction.weights == Weights::Packed { microkernel.packed_elem(given, tile) } else { given };
+        let lanes = cpu.lanes() / microkernel.lanes_for_a_channel();
         Panels {
             elem,
             step_depth: microkernel.step_depth(),
             step_bytes: microkernel.step_bytes(elem),
             scaled_blocks: if contraction.scheme.is_scaled() { contraction.blocks } else { 0 },
             has_centrings: contraction.scheme == Scheme::U8S8Octets,
-            lanes: cpu.lanes(),
-            panel_channels: tile.vectors * cpu.lanes(),
+            lanes,
+            bias_words: microkernel.lanes_for_a_channel(),
+            panel_channels: tile.vectors * lanes,
             group_channels: spec.dims[spec.dims.len() - 1].typical(),
             runs: contraction.runs() * contraction.blocks,
             run_depth: contraction.depth.typical() / contraction.blocks,
@@ -54,9 +59,14 @@ impl Panels {
         self.run_depth.div_ceil(self.step_depth)
     }
 
+    /// Whether each run ends in a step that has fewer inputs than the others, and must not read past them.
+    pub fn has_short_step(&self) -> bool {
+        !self.run_depth.is_multiple_of(self.bias_words)
+    }
+
     /// What one channel adds to its panel.
     pub fn channel_bytes(&self) -> usize {
-        4 + self.runs * self.steps_in_a_run() * self.step_bytes + 4 * self.scaled_blocks
+        4 * self.bias_words + self.runs * self.steps_in_a_run() * self.step_bytes + 4 * self.scaled_blocks
     }
 
     pub fn group_bytes(&self) -> usize {
@@ -71,18 +81,20 @@ impl Panels {
             DType::I4 | DType::I8 => Field::Integer { bits: spacing.min(8), is_signed: true },
             _ => return None,
         };
-        (self.run_depth.is_multiple_of(self.step_depth) && !self.has_centrings).then(|| PackedTable {
-            rows: self.group_channels,
-            panel_rows: self.panel_channels,
-            lanes: self.lanes,
-            row_bytes: self.channel_bytes(),
-            first: 4,
-            runs: self.runs,
-            run_bytes: (self.channel_bytes() - 4) / self.runs,
-            pieces: self.steps_in_a_run(),
-            piece_bytes: self.step_bytes,
-            positions: (0..self.step_depth).map(|input| input * spacing).collect(),
-            field,
+        (self.run_depth.is_multiple_of(self.step_depth) && !self.has_centrings && self.bias_words == 1).then(|| {
+            PackedTable {
+                rows: self.group_channels,
+                panel_rows: self.panel_channels,
+                lanes: self.lanes,
+                row_bytes: self.channel_bytes(),
+                first: 4,
+                runs: self.runs,
+                run_bytes: (self.channel_bytes() - 4) / self.runs,
+                pieces: self.steps_in_a_run(),
+                piece_bytes: self.step_bytes,
+                positions: (0..self.step_depth).map(|input| input * spacing).collect(),
+                field,
+            }
         })
     }
 
@@ -105,6 +117,16 @@ impl Panels {
                 let bias: Vec<u32> = bias.iter().map(|&bias| (bias as f32).to_bits()).collect();
                 match dtype {
                     DType::F16 => self.interleave(filter.values::<planish_ir::f16>(), &bias, &[], |weight| weight, out),
+                    _ if self.has_short_step() => {
+                        let even = with_even_runs(filter.values(), self.run_depth);
+                        Panels { run_depth: self.run_depth + 1, ..*self }.interleave(
+                            &even,
+                            &bias,
+                            &[],
+                            |half| half,
+                            out,
+                        );
+                    }
                     _ => self.interleave(filter.values::<f32>(), &bias, &[], |weight| weight, out),
                 }
             }
@@ -181,7 +203,10 @@ impl Panels {
                     .flat_map(|channel| if channel < bias.len() { word(channel) } else { 0 }.to_le_bytes())
                     .collect()
             };
-            out.extend(row(&|channel| bias[channel]));
+            for word in row(&|channel| bias[channel]).chunks(4) {
+                out.extend(word);
+                out.resize(out.len() + 4 * (self.bias_words - 1), 0);
+            }
             let factors: Vec<_> = factors.by_ref().take(bias.len()).collect();
             for (block, steps) in panel.chunks(panel.len() / self.scaled_blocks.max(1)).enumerate() {
                 out.extend_from_slice(bytemuck::cast_slice(steps));

@@ -32,7 +32,7 @@ impl<'a> TileSum<'a> {
         pixel_bytes: i64,
         channels: usize,
     ) -> Self {
-        let (input, lanes) = (spec.args[INPUT].storage.elem, vector_lanes(channels, cpu.lanes()));
+        let (input, lanes) = (spec.args[INPUT].storage.elem, vector_lanes(channels, panels.lanes));
         TileSum { contraction, panels, cpu, input, pixels, pixel_bytes, lanes }
     }
 
@@ -53,7 +53,7 @@ impl<'a> TileSum<'a> {
     }
 
     fn vector_bytes(&self) -> usize {
-        self.cpu.lanes() * self.panels.step_bytes
+        self.panels.lanes * self.panels.step_bytes
     }
 
     /// How far the input and the weights move in one step.
@@ -96,9 +96,8 @@ impl<'a> TileSum<'a> {
     }
 
     /// One vector for each pixel and each vector of channels.
-    pub fn finish(&self, b: &mut Builder, mut sums: Vec<Value>) -> Vec<Value> {
-        self.microkernel().rearrange(b, &mut sums, self.vectors());
-        sums
+    pub fn finish(&self, b: &mut Builder, sums: Vec<Value>) -> Vec<Value> {
+        self.microkernel().finish(b, sums, self.vectors())
     }
 
     pub fn accumulate(
@@ -109,17 +108,30 @@ impl<'a> TileSum<'a> {
         weights: Address,
         steps: usize,
     ) -> Vec<Value> {
-        let (mut sums, [input_step, weights_step]) = (sums.to_vec(), self.step_bytes());
+        let mut sums = sums.to_vec();
         for first in (0..steps).step_by(self.steps_in_a_load()) {
-            let row = |pixel: i64| input.shifted(first as i64 * input_step + pixel * self.pixel_bytes);
-            let operands = Operands {
-                rows: (0..self.pixels as i64).map(row).collect(),
-                weights: weights.shifted(first as i64 * weights_step),
-                steps: self.steps_in_a_load().min(steps - first),
-            };
+            let operands = self.operands(input, weights, first..steps.min(first + self.steps_in_a_load()));
             self.microkernel().accumulate(b, self, &mut sums, &operands);
         }
         sums
+    }
+
+    /// Adds the [short step](Panels::has_short_step) of the run that starts at these addresses.
+    pub fn end_run(&self, b: &mut Builder, sums: &mut [Value], input: Address, weights: Address) {
+        let steps = self.panels.steps_in_a_run();
+        let operands = Operands { is_short: true, ..self.operands(input, weights, steps - 1..steps) };
+        self.microkernel().accumulate(b, self, sums, &operands);
+    }
+
+    fn operands(&self, input: Address, weights: Address, steps: std::ops::Range<usize>) -> Operands {
+        let [skipped_input, skipped_weights] = self.step_bytes().map(|bytes| bytes * steps.start as i64);
+        let rows = (0..self.pixels as i64).map(|pixel| input.shifted(skipped_input + pixel * self.pixel_bytes));
+        Operands {
+            rows: rows.collect(),
+            weights: weights.shifted(skipped_weights),
+            steps: steps.len(),
+            is_short: false,
+        }
     }
 
     pub fn weights_at(&self, operands: &Operands, step: usize, vector: usize) -> Address {

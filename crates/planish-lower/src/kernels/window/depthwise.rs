@@ -6,11 +6,13 @@ use crate::{DepthwiseSum, Extent, INPUT, WEIGHTS};
 use planish_ir::{DType, Tensor};
 use planish_kernel::{Address, Builder, Elem, Goal, Value};
 
-use super::{Slider, WindowTile};
+use super::{Order, Slider, WindowTile};
 use crate::kernels::number::{F32_WHOLES, I32_RANGE, Number};
 
 /// The most weights that are held at once. A wider row goes in several parts.
 const HELD_TAPS: usize = 7;
+/// More pixels gain nothing, and make the code longer.
+const LONGEST_TILE: usize = 14;
 
 /// The packed weights: for each vector of channels, its biases and then its taps, all 32 bits wide.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,14 +47,21 @@ pub fn depthwise(b: &mut Builder, mut slider: Slider, dtype: DType, zero_point: 
     let taps: usize = windows.iter().map(|window| window.kernel).product();
     slider.channels.strides[WEIGHTS] = 4 * (1 + taps) as i64;
     let layer = Depthwise { dtype, zero_point, elem: if in_floats { Elem::F32 } else { Elem::I32 }, taps };
-    let cpu = b.cpu();
-    // Two vectors or more use whole cache lines, and pack into whole registers when they are stored narrow.
-    let vectors =
-        slider.channels.count.most().div_ceil(cpu.lanes()).min(if cpu.vector_registers() > 16 { 4 } else { 2 });
-    let spare = cpu.vector_registers() - windows[slider.last()].kernel.min(HELD_TAPS) - if in_floats { 1 } else { 2 };
-    let (pixels, vectors) =
-        if cpu.target().goal == Goal::Memory { (1, 1) } else { ((spare / vectors).min(12), vectors) };
-    slider.slide(b, pixels, vectors * cpu.lanes(), &mut |b, tile| layer.compute(b, tile));
+    let (cpu, width) = (b.cpu(), windows[slider.last()].kernel);
+    if cpu.target().goal == Goal::Memory {
+        return slider.slide(b, 1, cpu.lanes(), Order::Rows, &mut |b, tile| layer.compute(b, tile));
+    }
+    let channels = slider.channels.count.most();
+    let vectors = match channels.div_ceil(cpu.lanes()) {
+        few @ ..=3 if cpu.vector_registers() > 16 => few,
+        // A wide window gains most from a long tile, if one vector fills a cache line.
+        _ if width >= 5 && dtype.is_float() && cpu.lanes() >= 16 && channels.is_multiple_of(cpu.lanes()) => 1,
+        // Two vectors use whole cache lines, and pack together when they are stored narrow.
+        all => all.min(2),
+    };
+    let spare = cpu.vector_registers() - width.min(HELD_TAPS) - if in_floats { 1 } else { 2 };
+    let pixels = (spare / vectors).min(LONGEST_TILE);
+    slider.slide(b, pixels, vectors * cpu.lanes(), slider.best_order(cpu), &mut |b, tile| layer.compute(b, tile));
 }
 
 struct Depthwise {

@@ -3,6 +3,9 @@
 //! They need no halo. Along the last spatial axis, tiles at the edges are written without the taps that fall outside.
 //! Along the others, the loop over taps finds its bounds as it runs. So it does for the pixels at the edges of an open
 //! last axis, one at a time.
+//!
+//! Each input is read by several rows of outputs, and each weight by all. One row of 14 pixels by 672 channels already
+//! fills the first-level cache, so a depthwise layer takes a few channels down a narrow strip of the picture instead.
 
 mod depthwise;
 mod pool;
@@ -11,9 +14,9 @@ mod quads;
 use std::ops::Range;
 
 use crate::kernels::sizes::{evaluate, shifted, with_size};
-use crate::{INPUT, Spec, even_blocks};
+use crate::{INPUT, Spec, even_blocks, typical_count};
 use planish_ir::{OpenWindowAxis, Size, WindowAxis};
-use planish_kernel::{Address, Builder, Elem, IntOp, Value};
+use planish_kernel::{Address, Builder, Cpu, Elem, IntOp, Value};
 
 use crate::kernels::cursor::{Axis, Blocks, Cursor, collapse};
 use crate::kernels::number::Number;
@@ -47,6 +50,23 @@ struct Clip {
     count: Value,
 }
 
+/// Which loop is the outermost.
+#[derive(Clone, Copy)]
+enum Order {
+    /// Rows, strips, channels: the order of memory, which prefetchers follow.
+    Rows,
+    /// Channels, strips, rows: a tile finds its weights and most of its inputs in the first-level cache.
+    Strips,
+}
+
+/// Adjacent outputs along the last spatial axis.
+struct Strip<'a> {
+    slider: &'a Slider<'a>,
+    /// Present for a pixel at the edge of an open axis.
+    clip: Option<Clip>,
+    taps: &'a [Range<usize>],
+}
+
 /// Adjacent outputs along the last spatial axis, by a run of channels.
 struct WindowTile<'a> {
     slider: &'a Slider<'a>,
@@ -75,50 +95,69 @@ impl<'a> Slider<'a> {
         self.windows.len() - 1
     }
 
+    /// For a layer with weights. A picture that comes from main memory is best read in order.
+    fn best_order(&self, cpu: Cpu) -> Order {
+        let strides: usize = self.windows.iter().map(|window| window.stride).product();
+        let input_bytes = strides * typical_count(&self.spec.dims[1..]) * self.spec.args[INPUT].storage.elem.bytes();
+        if input_bytes <= 4 * cpu.target().cache_bytes { Order::Strips } else { Order::Rows }
+    }
+
     /// Covers the output with tiles of at most `pixels` by `channels`.
-    fn slide(&self, b: &mut Builder, pixels: usize, channels: usize, body: &mut dyn FnMut(&mut Builder, &WindowTile)) {
+    fn slide(&self, b: &mut Builder, pixels: usize, channels: usize, order: Order, body: &mut TileBody) {
         let mut start = Cursor::start(b, self.spec);
         for ((window, &stride), &mover) in self.windows.iter().zip(&self.input_strides).zip(&self.movers) {
             start.0[mover] = shifted(b, start[mover], &(&window.pad_before * -stride));
         }
-        let mut tiles = |b: &mut Builder, slider: &Slider, at: &Cursor, clips: &[Clip], taps: &[Range<usize>]| {
-            at.blocks(b, &self.channels, Blocks::Full(channels), |b, at, channels| {
-                body(b, &WindowTile { slider, at, clips, taps, channels })
-            })
+        let mut tile = |b: &mut Builder, at: &Cursor, clips: &[Clip], strip: &Strip, channels: usize| {
+            let clips = &[clips, strip.clip.as_slice()].concat();
+            body(b, &WindowTile { slider: strip.slider, at, clips, taps: strip.taps, channels })
         };
-        start.nest(b, &collapse(std::slice::from_ref(&self.batch)), |b, at| {
-            self.over_rows(b, at, &[], &mut |b, at, clips| {
-                let Some(window) = self.windows[self.last()].fixed() else {
-                    return self.over_open_row(b, at, clips, pixels.min(LONGEST_OPEN_TILE), &mut tiles);
-                };
-                let mut done = 0;
-                for (taps, count) in row_tiles(&window, pixels) {
-                    let (row, size) = (&self.spatial[self.last()], taps.len());
-                    at.moved(row, done).nest(b, &[row.stepped(size, count)], |b, at| tiles(b, self, at, clips, &taps));
-                    done += size * count;
-                }
-            })
+        let blocks = Blocks::Full(channels);
+        start.nest(b, &collapse(std::slice::from_ref(&self.batch)), |b, at| match order {
+            Order::Rows => self.over_rows(b, at, &[], &mut |b, at, clips| {
+                self.over_strips(b, at, pixels, &mut |b, at, strip| {
+                    at.blocks(b, &self.channels, blocks, |b, at, channels| tile(b, at, clips, strip, channels))
+                })
+            }),
+            Order::Strips => at.blocks(b, &self.channels, blocks, |b, at, channels| {
+                self.over_strips(b, at, pixels, &mut |b, at, strip| {
+                    self.over_rows(b, at, &[], &mut |b, at, clips| tile(b, at, clips, strip, channels))
+                })
+            }),
         });
     }
 
+    /// Cuts the last spatial axis into strips of at most `pixels`.
+    fn over_strips(&self, b: &mut Builder, at: &Cursor, pixels: usize, body: &mut StripBody) {
+        let Some(window) = self.windows[self.last()].fixed() else {
+            return self.over_open_strips(b, at, pixels.min(LONGEST_OPEN_TILE), body);
+        };
+        let mut done = 0;
+        for (taps, count) in row_tiles(&window, pixels) {
+            let (row, strip) = (&self.spatial[self.last()], Strip { slider: self, clip: None, taps: &taps });
+            at.moved(row, done).nest(b, &[row.stepped(taps.len(), count)], |b, at| body(b, at, &strip));
+            done += taps.len() * count;
+        }
+    }
+
     /// The pixels that have all their taps go in tiles. For the others the row is one more outer axis.
-    fn over_open_row(&self, b: &mut Builder, at: &Cursor, clips: &[Clip], pixels: usize, tiles: &mut TileBody) {
+    fn over_open_strips(&self, b: &mut Builder, at: &Cursor, pixels: usize, body: &mut StripBody) {
         let (level, window) = (self.last(), &self.windows[self.last()]);
         let first = window.pad_before.ceil_div(window.stride).lesser(&window.output);
         let end = (&window.input + &window.pad_before - window.span()).floor_div(window.stride) + 1;
         let end = end.lesser(&window.output).greater(&first);
         let edge = self.with_unit_axis();
-        let edge_pixels = |b: &mut Builder, outputs: Range<&Size>, tiles: &mut TileBody| {
+        let edge_pixels = |b: &mut Builder, outputs: Range<&Size>, body: &mut StripBody| {
             self.over_axis(b, at, level, outputs, &mut |b, at, clip| {
-                tiles(b, &edge, at, &[clips, &[clip]].concat(), std::slice::from_ref(&(0..1)))
+                body(b, at, &Strip { slider: &edge, clip: Some(clip), taps: std::slice::from_ref(&(0..1)) })
             })
         };
-        edge_pixels(b, &Size::ZERO..&first, tiles);
+        edge_pixels(b, &Size::ZERO..&first, body);
         let row = self.spatial[level].with_count(&end - &first);
         at.moved_by(b, &row, &first).blocks(b, &row, Blocks::Even(pixels), |b, at, size| {
-            tiles(b, self, at, clips, &vec![0..window.kernel; size])
+            body(b, at, &Strip { slider: self, clip: None, taps: &vec![0..window.kernel; size] })
         });
-        edge_pixels(b, &end..&window.output, tiles);
+        edge_pixels(b, &end..&window.output, body);
     }
 
     /// The same layer with one more spatial axis, which has one element and one tap.
@@ -187,7 +226,8 @@ impl<'a> Slider<'a> {
     }
 }
 
-type TileBody<'a> = dyn FnMut(&mut Builder, &Slider, &Cursor, &[Clip], &[Range<usize>]) + 'a;
+type TileBody<'a> = dyn FnMut(&mut Builder, &WindowTile) + 'a;
+type StripBody<'a> = dyn FnMut(&mut Builder, &Cursor, &Strip) + 'a;
 
 /// The tiles of one row, as the taps of each pixel, with equal neighbours counted together.
 fn row_tiles(window: &WindowAxis, pixels: usize) -> Vec<(Vec<Range<usize>>, usize)> {

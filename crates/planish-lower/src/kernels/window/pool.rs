@@ -4,7 +4,7 @@ use crate::{INPUT, WindowOp};
 use planish_ir::DType;
 use planish_kernel::{Address, Binary, Builder, Compare, IntOp, Op, Type, Unary, Value};
 
-use super::{Slider, WindowTile};
+use super::{Order, Slider, WindowTile};
 use crate::kernels::number::{Number, range_of};
 
 /// A row of the window with more taps than this is a loop.
@@ -12,7 +12,7 @@ const UNROLLED_TAPS: usize = 3;
 
 pub fn pool(b: &mut Builder, slider: Slider, dtype: DType, op: WindowOp) {
     let vectors = if b.lanes() == 1 { 1 } else { 8 };
-    slider.slide(b, 1, vectors * b.lanes(), &mut |b, tile| {
+    slider.slide(b, 1, vectors * b.lanes(), Order::Rows, &mut |b, tile| {
         let (combine, identity) = match op {
             WindowOp::Max if dtype.is_float() => (Binary::Max, Number::Float(b.f32(f32::NEG_INFINITY))),
             WindowOp::Max => (Binary::Max, Number::Known(range_of(dtype).0)),

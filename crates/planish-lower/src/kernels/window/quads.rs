@@ -58,7 +58,7 @@ pub fn depthwise_quads(b: &mut Builder, mut slider: Slider, zero_point: i32) {
     // One load of bytes serves four vectors of sums.
     let vectors = slider.channels.count.most().div_ceil(cpu.lanes()).min(4);
     let pixels = ((cpu.vector_registers() - OPERAND_REGISTERS) / vectors).min(LONGEST_TILE);
-    slider.slide(b, pixels, vectors * cpu.lanes(), &mut |b, tile| layer.compute(b, tile));
+    slider.slide(b, pixels, vectors * cpu.lanes(), slider.best_order(cpu), &mut |b, tile| layer.compute(b, tile));
 }
 
 struct Quads {
