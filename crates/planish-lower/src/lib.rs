@@ -21,6 +21,7 @@ mod schemes;
 mod tile;
 
 pub use kernels::{BlockPanels, PackedTable, Panels, RoundedRows, generate, peak_program, reading_program};
+pub use plan::compact::{Fit, fit_constants};
 pub use plan::spec::*;
 pub use plan::steps::describe_port;
 pub use plan::{Buffer, BufferId, Home, Plan, Step, View, arena, fuse};
@@ -52,18 +53,21 @@ pub fn plan(graph: &Graph, cpu: Cpu) -> Result<Plan, Error> {
     plan_with(graph, cpu, &Choices::default())
 }
 
-/// What may change the speed of a plan, and never its results.
+/// What may change the speed and the size of a plan, and never an integer result.
 #[derive(Clone, Debug, Default)]
 pub struct Choices {
     /// Large steps are cut into this many tasks. 0 means 1.
     pub threads: usize,
     /// By [`Tiling::key`].
     pub tiles: std::collections::BTreeMap<String, Tile>,
+    /// The layers whose weights must not grow, by their names. Their floats may round differently.
+    pub compact_layers: std::collections::BTreeSet<String>,
 }
 
 pub fn plan_with(graph: &Graph, cpu: Cpu, choices: &Choices) -> Result<Plan, Error> {
     require_bounded_shapes(graph)?;
     let mut plan = plan::steps::write_steps(graph, cpu)?;
+    plan::compact::make_compact(&mut plan, &choices.compact_layers);
     plan::sharing::tie_tables(&mut plan);
     schedule::schedule(&mut plan, choices.threads);
     tile::choose_tiles(&mut plan, &choices.tiles);

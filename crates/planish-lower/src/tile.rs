@@ -7,13 +7,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
-use planish_ir::{MIN_NARROW_WEIGHTS, Size};
+use planish_ir::{DType, MIN_NARROW_WEIGHTS, Size};
 use planish_kernel::{Cpu, Goal};
 
 use crate::cost::MULTIPLIES_PER_CYCLE;
 use crate::plan::sharing::identity;
 use crate::schemes::Microkernel;
-use crate::{Anchor, Contraction, Extent, Home, Plan, Spec, WEIGHTS, Weights};
+use crate::{Anchor, Contraction, Extent, Home, Plan, Spec, Storage, WEIGHTS, Weights};
 
 /// The part of a contraction's result that stays in registers while it is summed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -130,7 +130,7 @@ impl Tile {
         let steps = contraction.runs() * contraction.depth.typical().div_ceil(step_depth);
         let cycles = |tile: &Tile| -> f64 {
             let part = |(pixels, rows): (usize, usize), (vectors, columns): (usize, usize)| {
-                let step = Tile { pixels, vectors }.step_cycles(cpu, microkernel);
+                let step = Tile { pixels, vectors }.step_cycles(cpu, microkernel, contraction.dtype);
                 (rows * columns) as f64 * (steps as f64 * step + TILE_OVERHEAD)
             };
             even_blocks(pixels, tile.pixels)
@@ -150,13 +150,36 @@ impl Tile {
     }
 
     /// Two multiplies and two loads a cycle, and four cycles until a fused accumulator can be used again.
-    fn step_cycles(self, cpu: Cpu, microkernel: &dyn Microkernel) -> f64 {
-        let pixels = microkernel.accumulator_rows(self.pixels);
-        let (dots, loads) = ((pixels * self.vectors) as f64, (pixels + self.vectors) as f64);
+    fn step_cycles(self, cpu: Cpu, microkernel: &dyn Microkernel, input: DType) -> f64 {
+        let (pixels, vectors) = (microkernel.accumulator_rows(self.pixels), self.vectors);
+        let (others, loads) = microkernel.step_overhead(Tile { pixels, vectors });
+        let dots = (pixels * vectors) as f64 + others;
+        let steps_in_a_load = microkernel.steps_in_a_load(cpu, Storage::from(input).elem);
+        if steps_in_a_load > 1 {
+            return self.cycles_by_lane(cpu, dots, steps_in_a_load);
+        }
         let latency = if microkernel.is_fused(cpu) { 4.3 } else { 1.0 };
-        let dots = dots + microkernel.widening_cost() * self.vectors as f64;
+        // The widest Arm cores have three loads for four multiplies.
+        let loading = loads as f64 / if cpu.target().multiplies_by_lane { 1.5 } else { 2.0 };
+        // In LLVM's model of a Zen 4, a broadcast to 512 bits takes a multiplier's turn. The wider tiles that this asks for
+        // cost a Zen 5 nothing in int8, but up to 5% in f32.
+        let broadcast = if cpu.lanes() > 8 && input.is_integer() { 0.2 } else { 0.04 };
         // Loads also take decoder slots, and those of weights may miss the first-level cache.
-        (dots / MULTIPLIES_PER_CYCLE).max(loads / 2.0).max(latency) + 0.04 * pixels as f64 + 0.1 * self.vectors as f64
+        (dots / MULTIPLIES_PER_CYCLE).max(loading).max(latency) + broadcast * pixels as f64 + 0.1 * vectors as f64
+    }
+
+    /// The same code runs on Arm cores that start four multiplies a cycle, and so need 16 sums in flight, and on cores
+    /// that issue in order. Those pay for each load, and stall at each [run of them](crate::kernels::TileSum::load_runs).
+    fn cycles_by_lane(self, cpu: Cpu, dots: f64, steps_in_a_load: usize) -> f64 {
+        const SUMS_IN_FLIGHT: f64 = 16.0;
+        const LOAD_CYCLES: f64 = 0.35;
+        const STALL_CYCLES: f64 = 1.5;
+        let Tile { pixels, vectors } = self;
+        let run = cpu.vector_registers().saturating_sub(pixels * (vectors + 1)).clamp(1, vectors * steps_in_a_load);
+        let loads = vectors as f64 + pixels as f64 / steps_in_a_load as f64;
+        dots.max(SUMS_IN_FLIGHT) / MULTIPLIES_PER_CYCLE
+            + LOAD_CYCLES * loads
+            + STALL_CYCLES * vectors as f64 / run as f64
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod arena;
 mod batch;
+pub(crate) mod compact;
 mod control;
 pub mod fuse;
 mod inline;

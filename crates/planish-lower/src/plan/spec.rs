@@ -230,6 +230,8 @@ pub struct Contraction {
     pub zero_point: i32,
     pub weights: Weights,
     pub tile: Tile,
+    /// Whether packed weights keep the type and the number that they are given in.
+    pub is_compact: bool,
 }
 
 impl Contraction {

@@ -68,7 +68,9 @@ fn as_picture(step: &Step) -> Step {
 
 impl Conv {
     fn of(plan: &Plan, step: &Step) -> Option<Conv> {
-        let Anchor::Contraction(contraction) = &step.spec.anchor else { return None };
+        let Anchor::Contraction(contraction @ Contraction { is_compact: false, .. }) = &step.spec.anchor else {
+            return None;
+        };
         let Home::Weights { filter, bias, .. } = &plan.buffer(step.args[WEIGHTS].buffer).home else { return None };
         let (outputs, taps @ [down, across], inputs, row, column) =
             match (filter.dims(), &step.spec.args[INPUT].strides[..]) {

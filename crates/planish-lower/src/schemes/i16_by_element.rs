@@ -4,7 +4,7 @@
 //! vectors of sums.
 
 use planish_ir::DType;
-use planish_kernel::{Builder, Cpu, Dot, Elem, Value};
+use planish_kernel::{Address, Builder, Cpu, Dot, Elem, Value};
 
 use super::{Microkernel, Operands, centred_i16};
 use crate::kernels::TileSum;
@@ -44,16 +44,31 @@ impl Microkernel for I16ByElement {
 
     fn accumulate(&self, b: &mut Builder, tile: &TileSum, sums: &mut [Value], operands: &Operands) {
         let (inputs, vectors) = (tile.load_inputs(b, operands), tile.vectors());
-        for step in 0..operands.steps {
-            for lower in (0..vectors).step_by(2) {
-                let (from, is_pair) = (tile.weights_at(operands, step, lower), lower + 1 < vectors);
-                let w = if is_pair { b.load_vector(Elem::I32, from) } else { b.load(Elem::I32, from, 2) };
+        let pairs_of = |step: usize| (0..vectors).step_by(2).map(move |lower| (step, lower));
+        let loads: Vec<_> = (0..operands.steps).flat_map(pairs_of).collect();
+        for run in tile.load_runs(&loads) {
+            let load = |&(step, lower): &(usize, usize)| {
+                load_weights(b, tile, tile.weights_at(operands, step, lower), lower + 1 < vectors)
+            };
+            let held: Vec<(Value, bool)> = run.iter().map(load).collect();
+            for (&(step, lower), (w, starts_in_upper)) in run.iter().zip(held) {
                 for vector in lower..vectors.min(lower + 2) {
-                    let dot = Dot::I16ByElement { upper: vector != lower, element: step as u8 };
+                    let dot = Dot::I16ByElement { upper: starts_in_upper || vector != lower, element: step as u8 };
                     let column = sums[vector..].iter_mut().step_by(vectors);
                     column.zip(&inputs).for_each(|(sum, &x)| *sum = b.dot(dot, *sum, w, x));
                 }
             }
         }
+    }
+}
+
+/// The weights of one vector of channels or of a pair, and whether they start in the upper half of their register.
+fn load_weights(b: &mut Builder, tile: &TileSum, from: Address, is_pair: bool) -> (Value, bool) {
+    match (tile.weight_elem(), is_pair) {
+        (Elem::I8, true) => (tile.load_widened_pairs(b, from), false),
+        // Bytes are loaded eight at a time, and nothing need follow these four.
+        (Elem::I8, false) => (tile.load_widened_pairs(b, from.shifted(-4)), true),
+        (_, true) => (b.load_vector(Elem::I32, from), false),
+        (_, false) => (b.load(Elem::I32, from, 2), false),
     }
 }

@@ -3,7 +3,7 @@
 //! AVX2 can also multiply bytes, with `vpmaddubsw`, but that saturates at 16 bits. Widening first keeps it exact.
 
 use planish_ir::DType;
-use planish_kernel::{Builder, Cpu, Dot, Elem, Op, Type, Value};
+use planish_kernel::{Builder, Cpu, Dot, Elem, Value};
 
 use super::{Microkernel, Operands, centred_i16};
 use crate::kernels::TileSum;
@@ -40,7 +40,7 @@ impl Microkernel for I16Pairs {
 
     fn accumulate(&self, b: &mut Builder, tile: &TileSum, sums: &mut [Value], operands: &Operands) {
         let weights = |b: &mut Builder, from, _| match tile.weight_elem() {
-            Elem::I8 => b.define(Type::I32, Op::LoadBytePairs(from)),
+            Elem::I8 => tile.load_widened_pairs(b, from),
             _ => b.load_vector(Elem::I32, from),
         };
         let multiply = |b: &mut Builder, sum, x, w| b.dot(Dot::I16Pairs, sum, x, w);

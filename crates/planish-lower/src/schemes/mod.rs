@@ -186,6 +186,12 @@ pub(crate) trait Microkernel {
         0.0
     }
 
+    /// What a step has besides its multiplies, where pixels come in whole [rows](Microkernel::accumulator_rows): the
+    /// instructions that take a multiply's turn, and the loads.
+    fn step_overhead(&self, Tile { pixels, vectors }: Tile) -> (f64, usize) {
+        (self.widening_cost() * vectors as f64, pixels + vectors)
+    }
+
     /// How many rows of accumulators these pixels take.
     fn accumulator_rows(&self, pixels: usize) -> usize {
         pixels

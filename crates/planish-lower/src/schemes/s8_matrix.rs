@@ -42,6 +42,11 @@ impl Microkernel for S8Matrix {
         signed_bytes(dtype)
     }
 
+    /// A zip joins two pixels, and a vector of channels has two matrices of weights.
+    fn step_overhead(&self, Tile { pixels, vectors }: Tile) -> (f64, usize) {
+        (pixels as f64 / 2.0, pixels + 2 * vectors)
+    }
+
     /// An odd pixel is paired with itself.
     fn accumulator_rows(&self, pixels: usize) -> usize {
         pixels.next_multiple_of(2)

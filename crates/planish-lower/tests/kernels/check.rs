@@ -20,8 +20,8 @@ pub fn compile(graph: &Graph, cpu: Cpu, threads: usize) -> Program {
 /// A graph with inputs, and what the graph interpreter makes of them.
 pub struct Sample {
     pub graph: Graph,
-    inputs: Buffers,
-    expected: Vec<Tensor>,
+    pub inputs: Buffers,
+    pub expected: Vec<Tensor>,
 }
 
 pub fn sample(seed: u64, build: &impl Fn(&mut Case) -> Vec<Value>) -> Sample {

@@ -4,6 +4,7 @@ mod attention;
 mod blocks;
 mod case;
 mod check;
+mod compact;
 mod flow;
 mod functions;
 mod graphs;

@@ -37,7 +37,8 @@ impl Panels {
     pub fn new(spec: &Spec, contraction: &Contraction, cpu: Cpu) -> Panels {
         let tile = contraction.tile;
         let (microkernel, given) = (contraction.scheme.microkernel(), spec.args[WEIGHTS].storage.elem);
-        let elem = if contraction.weights == Weights::Packed { microkernel.packed_elem(given, tile) } else { given };
+        let may_widen = contraction.weights == Weights::Packed && !contraction.is_compact;
+        let elem = if may_widen { microkernel.packed_elem(given, tile) } else { given };
         let lanes = cpu.lanes() / microkernel.lanes_for_a_channel();
         Panels {
             elem,

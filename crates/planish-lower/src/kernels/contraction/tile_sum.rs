@@ -3,12 +3,12 @@
 //! A step is an outer product: each pixel's input meets each vector of weights. So `p + v` loads feed `p * v`
 //! multiplies, which is why a tile is made as large as the registers allow.
 
-use planish_kernel::{Address, Builder, Cpu, Elem, Op, Value};
+use planish_kernel::{Address, Binary, Builder, Cpu, Elem, Op, Type, Value};
 
 use super::Panels;
 use crate::kernels::cursor::vector_lanes;
 use crate::schemes::{Microkernel, Operands};
-use crate::{Contraction, INPUT, Spec, Weights};
+use crate::{Contraction, INPUT, Spec, WEIGHTS, Weights};
 
 /// Accumulators go pixel by pixel, with one for each vector of channels.
 pub(crate) struct TileSum<'a> {
@@ -20,6 +20,8 @@ pub(crate) struct TileSum<'a> {
     cpu: Cpu,
     pixels: usize,
     pixel_bytes: i64,
+    /// What was added to each weight, so that it fits a byte.
+    weight_offset: i32,
 }
 
 impl<'a> TileSum<'a> {
@@ -33,7 +35,8 @@ impl<'a> TileSum<'a> {
         channels: usize,
     ) -> Self {
         let (input, lanes) = (spec.args[INPUT].storage.elem, vector_lanes(channels, panels.lanes));
-        TileSum { contraction, panels, cpu, input, pixels, pixel_bytes, lanes }
+        let weight_offset = spec.args[WEIGHTS].storage.offset;
+        TileSum { contraction, panels, cpu, input, pixels, pixel_bytes, weight_offset, lanes }
     }
 
     fn microkernel(&self) -> &'static dyn Microkernel {
@@ -46,6 +49,19 @@ impl<'a> TileSum<'a> {
 
     pub fn weight_elem(&self) -> Elem {
         self.panels.elem
+    }
+
+    /// Two i16 weights for each lane, from a byte each.
+    pub fn load_widened_pairs(&self, b: &mut Builder, from: Address) -> Value {
+        const SIGNS: i32 = 0x8000_8000_u32.cast_signed();
+        let pairs = b.define(Type::I32, Op::LoadBytePairs(from));
+        if self.weight_offset == 0 {
+            return pairs;
+        }
+        // With their signs flipped both halves lie in the middle of their range, so one sum moves both with no carry.
+        let flipped = b.with_i32(Binary::Xor, pairs, SIGNS);
+        let moved = b.with_i32(Binary::Sub, flipped, self.weight_offset * 0x1_0001);
+        b.with_i32(Binary::Xor, moved, SIGNS)
     }
 
     fn sum_elem(&self) -> Elem {
@@ -173,6 +189,15 @@ impl<'a> TileSum<'a> {
         operands.rows.iter().map(|&row| b.load(self.sum_elem(), row, lanes)).collect()
     }
 
+    /// Cuts the loads of weights into runs that fit the registers which the sums and the inputs leave.
+    ///
+    /// A core that issues in order stalls on the way from multiplies to a load, and again on the way back. So each run is
+    /// loaded whole before any of it is used. Other cores do not mind.
+    pub fn load_runs<'l, T>(&self, loads: &'l [T]) -> impl Iterator<Item = &'l [T]> {
+        let spare = self.cpu.vector_registers().saturating_sub(self.pixels * (self.vectors() + 1)).max(1);
+        loads.chunks(loads.len().div_ceil(loads.len().div_ceil(spare)))
+    }
+
     /// Several steps, each of which takes one lane of each pixel's register. `multiply` gets a sum, weights and an input.
     pub fn steps_by_lane(
         &self,
@@ -183,9 +208,12 @@ impl<'a> TileSum<'a> {
         multiply: impl Fn(&mut Builder, Value, Value, Value) -> Value,
     ) {
         let (inputs, vectors) = (self.load_inputs(b, operands), self.vectors());
-        for step in 0..operands.steps {
-            for vector in 0..vectors {
-                let w = weights(b, self.weights_at(operands, step, vector), vector);
+        let loads: Vec<_> =
+            (0..operands.steps).flat_map(|step| (0..vectors).map(move |vector| (step, vector))).collect();
+        for run in self.load_runs(&loads) {
+            let load = |&(step, vector): &(usize, usize)| weights(b, self.weights_at(operands, step, vector), vector);
+            let held: Vec<Value> = run.iter().map(load).collect();
+            for (&(step, vector), w) in run.iter().zip(held) {
                 for (sum, &x) in sums[vector..].iter_mut().step_by(vectors).zip(&inputs) {
                     let x = b.define(self.sum_elem().vector_type(), Op::SplatLane(x, step));
                     *sum = multiply(b, *sum, w, x);

@@ -170,6 +170,7 @@ impl<'g> StepWriter<'g> {
             zero_point: zero_point - layer.loose_zero,
             weights,
             tile: Tile::default(),
+            is_compact: false,
         })
     }
 
