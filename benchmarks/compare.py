@@ -2,34 +2,57 @@
 
     python benchmarks/compare.py a.tflite b.onnx --shape x=1,3,48,192 c.onnx
 
-Flags after a model, such as `--shape` and `--cpu`, go to planish for that model.
+Flags after a model, such as `--shape` and `--cpu`, go to planish for that model. Each runtime's results are held against
+those of the format's own. A peer that is wrong sets no record, and if planish is wrong the exit status is 1.
 """
 
 import argparse
 import math
+import statistics
 import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from runtimes import PEERS, Call, FixedPlanish
+import numpy as np
+from numpy.typing import NDArray
+from runtimes import OWN_RUNTIMES, Call, FixedPlanish, Runtime, installed_peers
 
-ROUNDS = 40
-BURST_SECONDS = 0.02
+ROUNDS, LEAST_ROUNDS = 40, 4
+BURST_SECONDS = 0.01
+# A slow model gets as many rounds as start within this time.
+PATIENCE_SECONDS = 1.5
+# Float runtimes agree to about 100 dB. Integer ones round differently, and one step in an early layer moves many later.
+LEAST_FLOAT_DB, LEAST_INTEGER_DB = 60.0, 6.0
 
 
 @dataclass
 class Job:
+    name: str
     model: Path
     flags: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Row:
+    name: str
+    # Microseconds, of the runtimes that are right.
+    times: dict[str, float]
+    wrong: list[str]
+
+    @property
+    def ratio(self) -> float | None:
+        peers = [time for runtime, time in self.times.items() if runtime != "planish"]
+        return min(peers) / self.times["planish"] if peers and "planish" in self.times else None
 
 
 def split_jobs(words: list[str]) -> list[Job]:
     jobs: list[Job] = []
     for word in words:
-        if Path(word).suffix in (".tflite", ".onnx"):
-            jobs.append(Job(Path(word)))
+        if Path(word).suffix in OWN_RUNTIMES:
+            jobs.append(Job(Path(word).stem, Path(word)))
         elif jobs:
             jobs[-1].flags.append(word)
         else:
@@ -39,32 +62,81 @@ def split_jobs(words: list[str]) -> list[Job]:
 
 def race(calls: dict[str, Call]) -> dict[str, float]:
     """Microseconds for each call. Runtimes take turns, since clocks drift, and the best burst counts."""
-    bursts: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
+    best, end = dict.fromkeys(calls, math.inf), time.perf_counter() + PATIENCE_SECONDS
+    for done in range(ROUNDS):
+        if done >= LEAST_ROUNDS and time.perf_counter() > end:
+            break
         for name, call in calls.items():
-            started = time.perf_counter()
-            call()  # Takes the caches back, and tells how many runs fill a burst.
-            runs = math.ceil(BURST_SECONDS / (time.perf_counter() - started))
-            started = time.perf_counter()
-            for _ in range(runs):
-                call()
-            bursts[name].append((time.perf_counter() - started) / runs)
-    return {name: 1e6 * min(seconds) for name, seconds in bursts.items()}
+            # The first run takes the caches back, which a long one gains nothing from.
+            for runs in (1, int(BURST_SECONDS / best[name])):
+                started = time.perf_counter()
+                for _ in range(runs):
+                    call()
+                if runs:
+                    best[name] = min(best[name], (time.perf_counter() - started) / runs)
+    return {name: 1e6 * seconds for name, seconds in best.items()}
 
 
-def measure(binary: Path, job: Job) -> dict[str, float]:
+def nearness(expected: list[NDArray[Any]], outputs: list[NDArray[Any]], zero_points: list[int]) -> float:
+    """The ratio of signal to error in the worst output, in decibels. Runtimes may give outputs in any order."""
+
+    def decibels(want: NDArray[Any], got: NDArray[Any], zero_point: int) -> float:
+        want, got = (array.astype(np.float64).ravel() - zero_point for array in (want, got))
+        signal, noise = np.square(want).sum(), np.square(want - got).sum()
+        if noise == 0:
+            return math.inf
+        return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
+
+    return min(
+        max((decibels(want, got, zero_point) for got in outputs if got.size == want.size), default=-math.inf)
+        for want, zero_point in zip(expected, zero_points, strict=True)
+    )
+
+
+def measure(binary: Path, job: Job) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         ours = FixedPlanish(binary, job.model, job.flags, Path(folder))
-        calls: dict[str, Call] = {"planish": ours.call}
-        for name, (suffixes, start) in PEERS.items():
-            if job.model.suffix in suffixes:
+        runtimes = {"planish": Runtime(ours.call, lambda: ours.outputs)}
+        results = {"planish": runtimes["planish"].run()}
+        for name, peer in installed_peers().items():
+            if job.model.suffix in peer.suffixes:
                 try:
-                    calls[name] = start(job.model, ours.inputs)
-                    calls[name]()
+                    runtimes[name] = peer.start(job.model, ours.inputs)
+                    # Only a first run finds a model's state as it starts.
+                    results[name] = runtimes[name].run()
                 except (RuntimeError, ValueError) as error:
-                    calls.pop(name, None)
-                    print(f"{name} cannot run {job.model}: {str(error).splitlines()[0]}", file=sys.stderr)
-        return race(calls)
+                    print(f"{name} cannot run {job.name}: {str(error).splitlines()[0]}", file=sys.stderr)
+        judge = OWN_RUNTIMES[job.model.suffix]
+        if judge not in results:
+            sys.exit(f"without {judge}, nothing tells what {job.name} should give")
+        zero_points = [port["zero_point"] or 0 for port in ours.summary["outputs"]]
+        least, wrong = LEAST_INTEGER_DB if ours.is_quantized else LEAST_FLOAT_DB, []
+        for name, outputs in results.items():
+            if (found := nearness(results[judge], outputs, zero_points)) < least:
+                print(f"{name} is wrong on {job.name}: {found:.0f} dB against {judge}", file=sys.stderr)
+                wrong.append(name)
+        return Row(job.name, race({name: runtimes[name].call for name in results if name not in wrong}), wrong)
+
+
+def table(rows: list[Row]) -> str:
+    runtimes = [*installed_peers(), "planish"]
+    columns = [name for name in runtimes if any(name in row.times or name in row.wrong for row in rows)]
+    lines = ["| model | " + " | ".join(columns) + " | best peer / planish |", "|---|" + "--:|" * (len(columns) + 1)]
+    for row in rows:
+        cells = dict.fromkeys(row.wrong, "wrong") | {name: f"{time:,.1f}" for name, time in row.times.items()}
+        ratio = f"{row.ratio:.2f}" if row.ratio else ""
+        lines.append("| " + " | ".join([row.name, *(cells.get(name, "") for name in columns), ratio]) + " |")
+    return "\n".join(lines)
+
+
+def summary(groups: dict[str, list[Row]]) -> str:
+    lines = ["| best peer / planish | models | geometric mean | median | worst |", "|---|--:|--:|--:|---|"]
+    for group, rows in groups.items():
+        if ratios := {row.name: row.ratio for row in rows if row.ratio}:
+            mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
+            worst = min(ratios, key=ratios.__getitem__)
+            lines.append(f"| {group} | {len(ratios)} | {mean:.2f} | {median:.2f} | {ratios[worst]:.2f}, {worst} |")
+    return "\n".join(lines)
 
 
 def main() -> None:
@@ -72,17 +144,9 @@ def main() -> None:
     parser.add_argument("--planish", type=Path, default=Path("target/release/planish"), help="the binary")
     parser.add_argument("models", nargs=argparse.REMAINDER, help="each model, followed by its flags")
     arguments = parser.parse_args()
-    columns = [*PEERS, "planish"]
-    print("| model | " + " | ".join(columns) + " | best peer / planish |\n|---|" + "--:|" * (len(columns) + 1))
-    logs = []
-    for job in split_jobs(arguments.models):
-        times = measure(arguments.planish, job)
-        cells = [f"{times[name]:,.1f}" if name in times else "" for name in columns]
-        ratio = min((us for name, us in times.items() if name != "planish"), default=math.nan) / times["planish"]
-        logs += [math.log(ratio)] * math.isfinite(ratio)
-        print(f"| {job.model.stem} | " + " | ".join(cells) + f" | {ratio:.2f} |", flush=True)
-    if logs:
-        print(f"\nMicroseconds on one thread. Geometric mean of the ratios: {math.exp(sum(logs) / len(logs)):.2f}")
+    rows = [measure(arguments.planish, job) for job in split_jobs(arguments.models)]
+    print(f"{table(rows)}\n\nMicroseconds on one thread.\n\n{summary({'all': rows})}")
+    sys.exit(any("planish" in row.wrong for row in rows))
 
 
 if __name__ == "__main__":

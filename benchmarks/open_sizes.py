@@ -24,7 +24,7 @@ def main() -> None:
         library = OpenPlanish(binary, model, ["--shape", arguments.ranges], Path(root))
         for shape in arguments.shapes:
             fixed = FixedPlanish(binary, model, ["--shape", f"{name}={shape}"], Path(tempfile.mkdtemp(dir=root)))
-            peer = onnx_runtime(model, fixed.inputs, keep_open=True)
+            peer = onnx_runtime(model, fixed.inputs, keep_open=True).call
             times = race({"peer": peer, "open": library.call_like(fixed), "fixed": fixed.call})
             ratios = [f"{times[other] / times['open']:.2f}" for other in ("peer", "fixed")]
             print("| " + " | ".join([shape, *(f"{us:,.0f}" for us in times.values()), *ratios]) + " |", flush=True)

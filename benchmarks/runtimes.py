@@ -2,9 +2,15 @@
 
 import ctypes
 import functools
+import importlib.util
 import json
+import multiprocessing
+import os
 import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +19,22 @@ from numpy.typing import NDArray
 
 Call = Callable[[], object]
 Inputs = dict[str, NDArray[Any]]
+
+# These modules report to their makers as they are imported. An entry of `None` makes that import fail, and the runtimes
+# work without them.
+sys.modules.update(dict.fromkeys(["openvino_telemetry", "MNN.tools"]))  # type: ignore[arg-type]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@dataclass
+class Runtime:
+    call: Call
+    # Those of the last call.
+    outputs: Callable[[], Iterable[Any]]
+
+    def run(self) -> list[NDArray[Any]]:
+        self.call()
+        return [np.array(output) for output in self.outputs()]
 
 
 def random_array(port: dict[str, Any]) -> NDArray[Any]:
@@ -42,6 +64,13 @@ class Planish:
         self.workspace = ctypes.c_void_p((self.memory.ctypes.data + 63) & ~63)
         self.library.timed_init(self.workspace)
 
+    @property
+    def is_quantized(self) -> bool:
+        has_scale = any(port["scale"] for port in self.summary["inputs"] + self.summary["outputs"])
+        return has_scale or any(
+            row["op"].endswith("quantize") and row["op"] != "dequantize" for row in self.summary["ops"]
+        )
+
 
 class FixedPlanish(Planish):
     def __init__(self, binary: Path, model: Path, flags: list[str], folder: Path) -> None:
@@ -64,7 +93,7 @@ class OpenPlanish(Planish):
         return call
 
 
-def litert(model: Path, inputs: Inputs) -> Call:
+def litert(model: Path, inputs: Inputs) -> Runtime:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_path=str(model), num_threads=1)
@@ -74,10 +103,11 @@ def litert(model: Path, inputs: Inputs) -> Call:
     interpreter.allocate_tensors()
     for index, array in zip(indexes, inputs.values(), strict=True):
         interpreter.set_tensor(index, array)
-    return functools.partial(interpreter.invoke)
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+    return Runtime(interpreter.invoke, lambda: map(interpreter.get_tensor, outputs))
 
 
-def onnx_runtime(model: Path, inputs: Inputs, keep_open: bool = False) -> Call:
+def onnx_runtime(model: Path, inputs: Inputs, keep_open: bool = False) -> Runtime:
     import onnx
     import onnxruntime
 
@@ -96,10 +126,10 @@ def onnx_runtime(model: Path, inputs: Inputs, keep_open: bool = False) -> Call:
         bound.bind_cpu_input(name, array)
     for output in session.get_outputs():
         bound.bind_output(output.name)
-    return functools.partial(session.run_with_iobinding, bound)
+    return Runtime(functools.partial(session.run_with_iobinding, bound), bound.copy_outputs_to_cpu)
 
 
-def openvino(model: Path, inputs: Inputs) -> Call:
+def openvino(model: Path, inputs: Inputs) -> Runtime:
     import openvino
 
     core = openvino.Core()
@@ -108,12 +138,85 @@ def openvino(model: Path, inputs: Inputs) -> Call:
     # Left to itself, it would compute in bf16 where the CPU has that.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    request.infer(list(inputs.values()))
-    return functools.partial(request.infer, share_outputs=True)
+    for tensor, array in zip(request.input_tensors, inputs.values(), strict=True):
+        tensor.data[...] = array
+    return Runtime(
+        functools.partial(request.infer, share_outputs=True), lambda: [y.data for y in request.output_tensors]
+    )
 
 
-PEERS: dict[str, tuple[tuple[str, ...], Callable[[Path, Inputs], Call]]] = {
-    "LiteRT": ((".tflite",), litert),
-    "ONNX Runtime": ((".onnx",), onnx_runtime),
-    "OpenVINO": ((".tflite", ".onnx"), openvino),
+def mnn(model: Path, inputs: Inputs) -> Runtime:
+    if any(array.dtype.itemsize < 4 for array in inputs.values()):
+        raise ValueError("it takes no inputs of narrow integers")
+    with tempfile.TemporaryDirectory() as folder:
+        converted = Path(folder) / "model.mnn"
+        # It may crash on a model that it cannot take, so another process tries first.
+        trial = multiprocessing.get_context("fork").Process(target=try_mnn, args=(model, converted, inputs))
+        trial.start()
+        trial.join()
+        if trial.exitcode:
+            raise RuntimeError(f"converting and running it ends with status {trial.exitcode}")
+        return start_mnn(converted, inputs)
+
+
+def try_mnn(model: Path, converted: Path, inputs: Inputs) -> None:
+    import _tools  # The converter itself, without the wrapper that reports each use.
+
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    _tools.mnnconvert(["", "-f", model.suffix[1:].upper(), "--modelFile", str(model), "--MNNModel", str(converted)])
+    start_mnn(converted, inputs).run()
+
+
+def start_mnn(converted: Path, inputs: Inputs) -> Runtime:
+    import MNN
+
+    interpreter = MNN.Interpreter(str(converted))
+    session = interpreter.createSession({"numThread": 1, "precision": "high"})
+    ports = [interpreter.getSessionInput(session, name) for name in inputs]
+    for port, array in zip(ports, inputs.values(), strict=True):
+        interpreter.resizeTensor(port, array.shape)
+    interpreter.resizeSession(session)
+
+    def on_host(port: Any, array: NDArray[Any]) -> Any:
+        dtype, kind = (
+            (np.float32, MNN.Halide_Type_Float) if array.dtype.kind == "f" else (np.int32, MNN.Halide_Type_Int)
+        )
+        return MNN.Tensor(array.shape, kind, array.astype(dtype), port.getDimensionType())
+
+    def read(port: Any) -> NDArray[Any]:
+        copy = on_host(
+            port, np.zeros(port.getShape(), np.float32 if port.getDataType() == MNN.Halide_Type_Float else int)
+        )
+        port.copyToHostTensor(copy)
+        return np.array(copy.getNumpyData())
+
+    for port, array in zip(ports, inputs.values(), strict=True):
+        port.copyFrom(on_host(port, array))
+    call = functools.partial(interpreter.runSession, session)
+    return Runtime(call, lambda: map(read, interpreter.getSessionOutputAll(session).values()))
+
+
+@dataclass
+class Peer:
+    module: str
+    suffixes: tuple[str, ...]
+    start: Callable[[Path, Inputs], Runtime]
+
+
+PEERS = {
+    "LiteRT": Peer("ai_edge_litert", (".tflite",), litert),
+    "ONNX Runtime": Peer("onnxruntime", (".onnx",), onnx_runtime),
+    "OpenVINO": Peer("openvino", (".tflite", ".onnx"), openvino),
+    "MNN": Peer("MNN", (".tflite", ".onnx"), mnn),
 }
+# The peer that says what a file of each format should give.
+OWN_RUNTIMES = {".tflite": "LiteRT", ".onnx": "ONNX Runtime"}
+
+
+@functools.cache
+def installed_peers() -> dict[str, Peer]:
+    missing = [name for name, peer in PEERS.items() if not importlib.util.find_spec(peer.module)]
+    if missing:
+        print(f"not installed, and so left out: {', '.join(missing)}", file=sys.stderr)
+    return {name: peer for name, peer in PEERS.items() if name not in missing}
