@@ -92,6 +92,7 @@ pub struct Code {
     cpu: String,
     rounding: Option<String>,
     threads: usize,
+    optimize: String,
 }
 
 impl Code {
@@ -101,7 +102,7 @@ impl Code {
         }
         let mut options = CodeOptions::default();
         (options.cpu, options.rounding) = (parse("cpu", &self.cpu)?, parse_optional("rounding", self.rounding)?);
-        options.threads = self.threads;
+        (options.threads, options.optimize) = (self.threads, parse("optimize", &self.optimize)?);
         Ok(options)
     }
 }

@@ -67,6 +67,13 @@ def test_an_input_is_not_copied(from_text: Callable) -> None:
     assert faults.getrusage(faults.RUSAGE_SELF).ru_minflt - before < 32
 
 
+def test_compact_weights_give_the_same_results(int8: planish.Model, images: np.ndarray) -> None:
+    small, fast = (planish.compile(int8, cpu="avx2", optimize=goal) for goal in ("size", "speed"))
+    assert np.array_equal(small(images[0]), fast(images[0]))
+    with pytest.raises(planish.UsageError, match="expected speed or size"):
+        planish.compile(int8, optimize="both")
+
+
 def test_threads_share_a_model(int8: planish.Model, images: np.ndarray) -> None:
     run, batch = planish.compile(int8), list(images[:, None]) * 50
     with ThreadPoolExecutor(4) as pool:

@@ -37,6 +37,7 @@ mod fork;
 #[allow(missing_docs)]
 pub mod internal;
 mod model;
+mod names;
 mod observer;
 mod ops;
 mod options;
@@ -50,9 +51,9 @@ mod summary;
 mod tensor;
 mod text;
 
-pub use build::{BuildOptions, Figures, Report, SampleSource};
+pub use build::{Alternative, BuildOptions, Figures, Report, SampleSource};
 pub use compare::fidelity::Fidelity;
-pub use compare::{Accuracy, CompareOptions, Comparison, Layer};
+pub use compare::{Accuracy, Cause, CompareOptions, Comparison, Layer};
 pub use compile::CompileOptions;
 pub use compile::c_source::Footprint;
 pub use compile::cargo::CargoOptions;
@@ -60,7 +61,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use files::load::LoadOptions;
 pub use model::Model;
 pub use observer::Observer;
-pub use options::{Cache, CodeOptions, Cpu, Effort, Engine, Io, Rewrites, Rounding, Runtime, Target};
+pub use options::{Cache, CodeOptions, Cpu, Effort, Engine, Io, Optimize, Rewrites, Rounding, Runtime, Target};
 pub use place::{AppliedRewrite, Border, Device, Part, PlaceOptions, PlacedOp, Placement};
 pub use quantize::QuantizeOptions;
 pub use quantize::calibrate::{CalibrateOptions, Statistics};

@@ -90,6 +90,16 @@ choice! {
 }
 
 choice! {
+    /// What machine code makes the most of. Integer results are the same either way.
+    Optimize {
+        /// Weights may take up to four times the room that they do in the model. The default.
+        Speed = "speed",
+        /// The weights of a library take at most 1.15 times those of its model, for each instruction set.
+        Size = "size",
+    }
+}
+
+choice! {
     /// What will load a written file.
     Runtime {
         /// LiteRT, with or without XNNPACK; for an `.onnx` file, ONNX Runtime. The default.
@@ -237,6 +247,8 @@ pub struct CodeOptions {
     /// How many threads share each large step; 0 means 1. With more, a library also has `run_parallel`. No result
     /// depends on the number.
     pub threads: usize,
+    /// Whether weights may grow where that gains time. C source is always small.
+    pub optimize: Optimize,
 }
 
 impl CodeOptions {

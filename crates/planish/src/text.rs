@@ -22,6 +22,28 @@ pub(crate) fn decibels(ratio: f64) -> String {
     if ratio == crate::compare::fidelity::EXACT_DB { "exact".to_owned() } else { format!("{ratio:.1} dB") }
 }
 
+/// In three digits.
+pub(crate) fn number(value: f32) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        size @ 0.001..100_000.0 => format!("{value:.*}", (2.0 - size.log10().floor()).max(0.0) as usize),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+/// For less and for more.
+pub(crate) const SIZE_WORDS: [&str; 2] = ["smaller", "larger"];
+pub(crate) const TIME_WORDS: [&str; 2] = ["faster", "slower"];
+
+/// Such as `2.1x smaller`, unless the two are about the same.
+pub(crate) fn change(before: f64, after: f64, [less, more]: [&str; 2]) -> Option<String> {
+    match before / after {
+        ratio if !ratio.is_normal() || (0.95..1.05).contains(&ratio) => None,
+        ratio if ratio > 1.0 => Some(format!("{ratio:.1}x {less}")),
+        ratio => Some(format!("{:.1}x {more}", 1.0 / ratio)),
+    }
+}
+
 /// The first `length` letters of a name. Converters join the names of all that they fuse.
 pub(crate) fn shortened(name: &str, length: usize) -> String {
     name.chars().take(length).chain(name.chars().nth(length).map(|_| '…')).collect()

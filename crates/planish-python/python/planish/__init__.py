@@ -154,7 +154,7 @@ def compare(
     rounding: str | None = None,
 ) -> Comparison:
     """Measures the error of `other` against `source` for each output and layer, and with labels the accuracy of both."""
-    code = {"cpu": "native", "rounding": rounding, "threads": 1}
+    code = {"cpu": "native", "rounding": rounding, "threads": 1, "optimize": "speed"}
     return Comparison(*source._native.compare(other._native, _samples.bind(inputs, source.inputs), stream, code))
 
 
@@ -179,6 +179,7 @@ def compile(
     cpu: str = "native",
     rounding: str | None = None,
     threads: int = 1,
+    optimize: str = "speed",
     raw: bool = False,
     stream: bool = False,
 ) -> Compiled:
@@ -187,5 +188,7 @@ def compile(
     Dense arrays of the inputs' own types are read in place, and others are converted. Quantized outputs become float32
     unless `raw` is set. State is reset before each call unless `stream` is set. A model with open dimensions is compiled
     at its first call, and again if a size outgrows its room. The function can be pickled, with the state that it has then.
+    With `optimize="size"` the compiled weights take at most 1.15 times the memory of the model's.
     """
-    return model._native.compile(raw, stream, {"cpu": cpu, "rounding": rounding, "threads": threads})
+    code = {"cpu": cpu, "rounding": rounding, "threads": threads, "optimize": optimize}
+    return model._native.compile(raw, stream, code)

@@ -111,6 +111,12 @@ class Layer:
     """The worst output, if this layer's own error were the only one."""
     clipped: float
     """The share of the source's values that lie outside the layer's range."""
+    activation: str | None = None
+    """The op of the activation that the layer includes, unless that is only a clamp."""
+    share: float = 0.0
+    """Its part of all layers' noise at the outputs."""
+    cause: str = "inside"
+    """Where most of its own error comes from: `clipping` or `rounding` of its result, or `inside`."""
 
 
 def record(kind: type[T], fields: dict[str, Any]) -> T:
@@ -127,6 +133,7 @@ class Comparison:
         self.accuracy = record(Accuracy, fields["accuracy"]) if fields["accuracy"] else None
         self.layers = [record(Layer, layer) for layer in fields["layers"]]
         self.advice: list[str] = fields["advice"]
+        self.mending_recipe: str | None = fields["mending_recipe"]
         self._text, self._html = text, html
 
     def __repr__(self) -> str:

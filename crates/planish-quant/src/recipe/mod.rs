@@ -110,7 +110,7 @@ impl Recipe {
     }
 
     /// Gives a precision to the nodes that have this very name, whatever the rules before say.
-    pub(crate) fn set(&mut self, name: &str, precision: Precision) {
+    pub fn set(&mut self, name: &str, precision: Precision) {
         let pattern = Pattern::new(&Pattern::escape(name)).expect("an escaped name is a pattern");
         match self.rules.last_mut().filter(|last| last.precision == precision && last.ops.is_empty()) {
             Some(last) => last.nodes.push(pattern),

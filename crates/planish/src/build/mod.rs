@@ -1,6 +1,9 @@
 //! The main job: quantize, compile, and measure what was written against the source.
 
+mod alternative;
 mod charts;
+mod layers;
+pub(crate) mod markup;
 mod notebook;
 pub(crate) mod page;
 mod report;
@@ -9,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::Mutex;
 
+pub use alternative::Alternative;
 pub use notebook::comparison_html;
 use planish_codegen::Image;
 pub use report::{Figures, Report, SampleSource};
@@ -117,7 +121,16 @@ impl Model {
         let timed = samples.first(&source)?;
         let mut old_timer = Timer::new(&source, &mut old, &timed)?;
         let mut new_timer = Timer::new(&written, &mut new, &timed)?;
-        bench::take_turns(&source, &mut [&mut old_timer, &mut new_timer])?;
+        let other = written.alternative_image(&options.code, &new_image)?;
+        let mut other_code = other.as_ref().map(|(_, image)| Native::map(image)).transpose()?;
+        let mut other_timer = other_code.as_mut().map(|code| Timer::new(&written, code, &timed)).transpose()?;
+        let mut timers: Vec<_> = [&mut old_timer, &mut new_timer].into_iter().chain(&mut other_timer).collect();
+        bench::take_turns(&source, &mut timers)?;
+        let alternative = other.zip(other_timer).map(|((optimize, image), timer)| -> Result<_> {
+            let library_bytes = self.library_bytes(&image, &name, library_file.as_ref())?;
+            Ok(Alternative { optimize: optimize.to_string(), library_bytes, latency_us: timer.best() })
+        });
+        let alternative = alternative.transpose()?;
         let figures = |model: &Model, image: &Image, timer: Timer| -> Result<Figures> {
             Ok(Figures {
                 model_bytes: model.file_bytes,
@@ -137,7 +150,7 @@ impl Model {
         };
         let stream = options.quantize.stream;
         let check = Check { source: &source, other: &written, samples: &samples, stream, is_quick: false };
-        let Comparison { outputs, accuracy, layers, advice, .. } = check
+        let Comparison { outputs, accuracy, layers, advice, mending_recipe, .. } = check
             .run([expected, Runner::new(&written, Machine::Native(new))], labels)?
             .made_with(&options.quantize.effort);
         let profile =
@@ -151,10 +164,12 @@ impl Model {
             timed_shapes: timed.iter().map(|tensor| tensor.shape().to_vec()).collect(),
             before,
             after,
+            alternative,
             outputs,
             accuracy,
             layers,
             advice,
+            mending_recipe,
             profile,
             samples: samples.count(),
             sample_source,

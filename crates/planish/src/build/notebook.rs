@@ -2,20 +2,21 @@
 
 use html_escape::encode_quoted_attribute as escape;
 
-use super::page;
+use super::{layers as layer_parts, markup};
 use crate::{Comparison, compare};
 
 /// It is a frame, so that its style and the notebook's leave each other alone.
 pub fn comparison_html(comparison: &Comparison) -> String {
-    let Comparison { outputs, samples, accuracy, layers, advice, .. } = comparison;
-    let notes = accuracy.iter().map(ToString::to_string).chain(advice.iter().cloned());
+    let Comparison { outputs, samples, accuracy, layers, advice, mending_recipe } = comparison;
     let page = format!(
         "<!doctype html><meta charset=\"utf-8\"><style>{}body {{ margin-top: 0; }}</style><table>{}</table>\
-         <p>Outputs compared on {samples} samples.</p>{}{}<script>{}</script>",
+         <p>Outputs compared on {samples} samples.</p>{}{}{}{}<script>{}</script>",
         include_str!("report.css"),
-        page::table(&compare::outputs_table(outputs)),
-        notes.map(|note| format!("<p class=\"advice\">{}</p>", escape(&note))).collect::<String>(),
-        page::layers(layers),
+        markup::table(&compare::outputs_table(outputs)),
+        accuracy.iter().map(|accuracy| format!("<p>{}</p>", escape(&accuracy.to_string()))).collect::<String>(),
+        layer_parts::worst(layers),
+        layer_parts::remedies(advice, mending_recipe.as_deref()),
+        layer_parts::all(layers),
         include_str!("report.js"),
     );
     let height = if layers.is_empty() { 14 } else { 44 };

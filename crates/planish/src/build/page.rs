@@ -2,10 +2,10 @@
 
 use html_escape::encode_quoted_attribute as escape;
 
-use super::{Report, charts};
+use super::markup::{Names, bar, figure, sortable, table};
+use super::{Report, layers};
 use crate::compare::{self, GOOD_SQNR_DB, POOR_SQNR_DB};
-use crate::text::{self, Table};
-use crate::{Layer, Profile};
+use crate::{Profile, text};
 
 pub(crate) const STYLE: &str = include_str!("report.css");
 
@@ -19,13 +19,14 @@ pub(super) fn html(report: &Report) -> String {
         script = include_str!("report.js"),
         name = escape(&report.name),
         verdict = verdict(report),
-        notes = notes("sizes", report.openness().as_slice())
-            + &notes("warning", &report.warnings)
-            + &notes("advice", &report.advice),
+        notes = notes("sizes", report.openness().as_slice()) + &notes("warning", &report.warnings),
+        worst = layers::worst(&report.layers),
+        remedies = layers::remedies(&report.advice, report.mending_recipe.as_deref()),
         costs = table(&report.costs()),
+        alternative = notes("alternative", report.alternative_costs().as_slice()),
         outputs = table(&compare::outputs_table(&report.outputs)),
         method = escape(&report.method()),
-        layers = layers(&report.layers),
+        layers = layers::all(&report.layers),
         profile = report.profile.as_ref().map(profile).unwrap_or_default(),
     )
 }
@@ -40,87 +41,42 @@ fn verdict(report: &Report) -> String {
         _ => ("good", "Close to the source model"),
     };
     let agreement = worst.top1_agreement.map(|share| format!(", top-1 agreement {}", text::percent(share)));
-    let culprit = report.layers.iter().min_by(|a, b| a.effect_sqnr_db.total_cmp(&b.effect_sqnr_db));
-    let culprit = culprit.filter(|_| report.recipe.is_some());
+    let accuracy = report.accuracy.as_ref().map(|accuracy| {
+        format!(" Accuracy goes from {} to {}.", text::percent(accuracy.before), text::percent(accuracy.after))
+    });
     format!(
-        "<div class=\"verdict {class}\"><strong>{headline}</strong>Worst output: {}{}. {}</div>\n",
+        "<div class=\"verdict {class}\"><strong>{headline}</strong>Worst output: {}{}.{}</div>\n",
         text::decibels(worst.sqnr_db),
         agreement.unwrap_or_default(),
-        culprit.map(|layer| format!("The layer that costs most: {}", name(&layer.name))).unwrap_or_default(),
-    )
-}
-
-pub(super) fn layers(layers: &[Layer]) -> String {
-    if layers.is_empty() {
-        return String::new();
-    }
-    let ratio = |ratio| figure(ratio, &text::decibels(ratio));
-    let row = |(at, layer): (usize, &Layer)| {
-        let rescaled = if layer.rescaled { " <small>equalised</small>" } else { "" };
-        let cells = [
-            figure(at as f64, &at.to_string()),
-            format!("<td>{}</td><td>{}{rescaled}</td>", name(&layer.name), escape(&layer.op)),
-            ratio(layer.sqnr_db),
-            ratio(layer.own_sqnr_db),
-            ratio(layer.effect_sqnr_db),
-            figure(layer.clipped, &format!("{:.2}%", 100.0 * layer.clipped)),
-        ];
-        format!("<tr id=\"layer-{at}\">{}<td>{}</td></tr>\n", cells.concat(), charts::histogram(layer))
-    };
-    let rows: String = layers.iter().enumerate().map(row).collect();
-    let headings = ["#", "layer", "op", "so far", "own", "effect", "clipped", "values and range"];
-    format!(
-        include_str!("layers.html"),
-        chart = charts::depth(layers),
-        table = sortable("layers", "><<>>>><", &headings, &rows)
+        accuracy.unwrap_or_default(),
     )
 }
 
 fn profile(profile: &Profile) -> String {
-    let total: f64 = profile.steps.iter().map(|step| step.time_us).sum();
-    let longest = profile.steps.iter().map(|step| step.time_us).fold(0.0, f64::max);
-    let row = |(at, step): (usize, &crate::Step)| {
+    let steps = &profile.steps;
+    let (total, names) = (steps.iter().map(|step| step.time_us).sum::<f64>(), steps.iter().map(|step| &*step.layer));
+    let (names, share) = (Names::new(names.collect()), |at: usize| steps[at].time_us / total.max(f64::MIN_POSITIVE));
+    let mut slowest_first: Vec<usize> = (0..steps.len()).collect();
+    slowest_first.sort_by(|&a, &b| share(b).total_cmp(&share(a)));
+    let percent = |share: Option<f64>| figure(share.unwrap_or(0.0), &share.map(text::percent).unwrap_or_default());
+    let row = |&at: &usize| {
+        let step = &steps[at];
         let cells = [
             figure(at as f64, &at.to_string()),
-            format!("<td>{}</td><td>{}</td>", name(&step.layer), name(&step.kernel)),
+            format!("<td>{}</td><td><small>{}</small></td>", names.html(at), escape(&step.kernel)),
             figure(step.time_us, &text::time(step.time_us)),
-            figure(step.share_of_peak.unwrap_or(0.0), &step.share_of_peak.map(text::percent).unwrap_or_default()),
+            bar(share(at), share(slowest_first[0])),
+            percent(step.share_of_limit()),
+            format!("<td>{}</td>", step.limit.map(|limit| limit.by.to_string()).unwrap_or_default()),
+            percent(step.share_of_peak),
         ];
-        let (time, width, share) = (step.time_us, 70.0 * step.time_us / longest, text::percent(step.time_us / total));
-        let bar = format!("<td data-value=\"{time}\" class=\"share\"><i style=\"width:{width:.1}%\"></i>{share}</td>");
-        format!("<tr>{}{bar}</tr>\n", cells.concat())
+        format!("<tr>{}</tr>\n", cells.concat())
     };
-    let rows: String = profile.steps.iter().enumerate().map(row).collect();
-    let headings = ["#", "layer", "kernel", "time", "of peak", "of run"];
-    format!("<h2>Where the time goes</h2>\n{}", sortable("profile", "><<>><", &headings, &rows))
-}
-
-/// Source names can be very long, so the page cuts them short and shows the whole on hover.
-fn name(name: &str) -> String {
-    format!("<code title=\"{0}\">{0}</code>", escape(name))
-}
-
-fn figure(value: f64, shown: &str) -> String {
-    format!("<td class=\"figure\" data-value=\"{value}\">{shown}</td>")
-}
-
-fn class(side: char) -> &'static str {
-    if side == '>' { " class=\"figure\"" } else { "" }
-}
-
-fn sortable(id: &str, sides: &str, headings: &[&str], rows: &str) -> String {
-    let heading = |(heading, side)| format!("<th{}><button>{heading}</button></th>", class(side));
-    let headings: String = headings.iter().zip(sides.chars()).map(heading).collect();
+    let rows: Vec<String> = slowest_first.iter().map(row).collect();
+    let headings = ["#", "layer", "kernel", "time", "of run", "of limit", "limited by", "of peak"];
     format!(
-        "<div class=\"wide\"><table id=\"{id}\"><thead><tr>{headings}</tr></thead>\n<tbody>\n{rows}</tbody></table></div>\n"
+        "<h2>Where the time goes</h2>\n<p class=\"lines\">{}</p>\n{}",
+        escape(&profile.summary()),
+        sortable("profile", "><<><><>", &headings, &rows)
     )
-}
-
-pub(crate) fn table(table: &Table) -> String {
-    let row = |(index, row): (usize, &Vec<String>)| {
-        let tag = if index == 0 { "th" } else { "td" };
-        let cell = |(cell, side): (&String, char)| format!("<{tag}{}>{}</{tag}>", class(side), escape(cell));
-        format!("<tr>{}</tr>\n", row.iter().zip(table.sides.chars()).map(cell).collect::<String>())
-    };
-    table.rows.iter().enumerate().map(row).collect()
 }

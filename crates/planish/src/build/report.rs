@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::text::{self, Table};
-use crate::{Accuracy, Fidelity, Layer, OpenSize, Profile, SizeSource, compare};
+use crate::{Accuracy, Alternative, Fidelity, Layer, OpenSize, Profile, SizeSource, compare};
 
 /// What [`Model::build`](crate::Model::build) wrote and measured. It prints as `planish build` does.
 #[derive(Clone, Debug, Serialize)]
@@ -26,6 +26,8 @@ pub struct Report {
     pub before: Figures,
     /// The files that were written.
     pub after: Figures,
+    /// Present if the other choice of `--optimize` gives a library of another size.
+    pub alternative: Option<Alternative>,
     /// The written library against the source model.
     pub outputs: Vec<Fidelity>,
     /// Present if the samples had labels.
@@ -34,6 +36,8 @@ pub struct Report {
     pub layers: Vec<Layer>,
     /// What might help.
     pub advice: Vec<String>,
+    /// As in [`Comparison`](crate::Comparison).
+    pub mending_recipe: Option<String>,
     /// Where the written model's time goes.
     pub profile: Option<Profile>,
     /// How many samples `outputs` was measured on.
@@ -78,17 +82,12 @@ impl Report {
     pub(super) fn costs(&self) -> Table {
         let after = self.recipe.as_deref().unwrap_or("built");
         let mut table = Table::new("<>><", &["", "source", after, ""]);
-        let mut row =
-            |label: &str, figure: fn(&Figures) -> f64, show: fn(f64) -> String, [better, worse]: [&str; 2]| {
-                let (before, after) = (figure(&self.before), figure(&self.after));
-                let change = match before / after {
-                    ratio if !ratio.is_normal() || (0.95..1.05).contains(&ratio) => String::new(),
-                    ratio if ratio > 1.0 => format!("{ratio:.1}x {better}"),
-                    ratio => format!("{:.1}x {worse}", 1.0 / ratio),
-                };
-                table.push([label.to_owned(), show(before), show(after), change]);
-            };
-        let (bytes, size) = (|bytes| text::bytes(bytes as u64), ["smaller", "larger"]);
+        let mut row = |label: &str, figure: fn(&Figures) -> f64, show: fn(f64) -> String, words| {
+            let (before, after) = (figure(&self.before), figure(&self.after));
+            let change = text::change(before, after, words).unwrap_or_default();
+            table.push([label.to_owned(), show(before), show(after), change]);
+        };
+        let (bytes, size) = (|bytes| text::bytes(bytes as u64), text::SIZE_WORDS);
         row("model", |figures| figures.model_bytes as f64, bytes, size);
         row("library", |figures| figures.library_bytes as f64, bytes, size);
         let (workspace, latency) = match self.sizes.is_empty() {
@@ -96,8 +95,12 @@ impl Report {
             false => ("workspace, at most", "latency, first sample"),
         };
         row(workspace, |figures| figures.workspace_bytes as f64, bytes, size);
-        row(latency, |figures| figures.latency_us, text::time, ["faster", "slower"]);
+        row(latency, |figures| figures.latency_us, text::time, text::TIME_WORDS);
         table
+    }
+
+    pub(super) fn alternative_costs(&self) -> Option<String> {
+        self.alternative.as_ref().map(|alternative| alternative.against(&self.after))
     }
 
     /// What a caller must know of a library with open sizes.
@@ -129,7 +132,11 @@ impl fmt::Display for Report {
         let (outputs, findings) =
             (compare::outputs_table(&self.outputs), compare::findings(&self.layers, &self.advice));
         let accuracy = self.accuracy.as_ref().map(|accuracy| format!("{accuracy}\n\n")).unwrap_or_default();
-        writeln!(f, "{}\n{outputs}\n{accuracy}{findings}{}", self.costs(), self.method())?;
+        let recipe = "advice: report.html has a recipe that keeps the worst layers in float\n";
+        let recipe = if self.mending_recipe.is_some() { recipe } else { "" };
+        writeln!(f, "{}", self.costs())?;
+        self.alternative_costs().iter().try_for_each(|line| writeln!(f, "{line}\n"))?;
+        writeln!(f, "{outputs}\n{accuracy}{findings}{recipe}{}", self.method())?;
         self.openness().iter().try_for_each(|line| writeln!(f, "{line}"))?;
         self.files.iter().try_for_each(|file| writeln!(f, "wrote {}", file.display()))
     }

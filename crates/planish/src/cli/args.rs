@@ -370,13 +370,16 @@ pub struct Code {
     /// Share each large step among this many threads; a library then also has NAME_run_parallel
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: u16,
+    /// `speed` lets weights grow where that gains time; `size` keeps them within 1.15 times the model's
+    #[arg(long, default_value_t, value_name = "GOAL")]
+    optimize: crate::Optimize,
 }
 
 impl Code {
     pub fn options(self) -> CodeOptions {
         let mut options = CodeOptions::default();
         (options.target, options.cpu, options.rounding) = (self.target, self.cpu, self.rounding);
-        (options.tune, options.threads) = (self.tune, self.threads.into());
+        (options.tune, options.threads, options.optimize) = (self.tune, self.threads.into(), self.optimize);
         options
     }
 }

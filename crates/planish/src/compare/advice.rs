@@ -2,7 +2,8 @@
 
 use planish_ir::{DType, Graph};
 
-use super::text::{NAME_LENGTH, ranked};
+use super::culprits::{by_effect, sparing_recipe};
+use super::text::short_names;
 use super::{Comparison, GOOD_SQNR_DB, Layer};
 use crate::{Effort, Fidelity, text};
 
@@ -20,23 +21,23 @@ pub(super) fn advice(outputs: &[Fidelity], layers: &[Layer], other: &Graph) -> V
     if are_good(outputs) {
         return vec![];
     }
-    let worst = ranked(layers, |layer| layer.effect_sqnr_db);
+    let (worst, names) = (by_effect(layers), short_names(layers));
     // The cause comes first in the model: what follows a bad range inherits it.
     let suspects = layers.iter().enumerate().filter(|(at, layer)| layer.op == "input" || worst[..1].contains(at));
-    let diagnose = |(_, layer): (_, &Layer)| {
-        let ([least, greatest], name) = (layer.range?, text::shortened(&layer.name, NAME_LENGTH));
+    let diagnose = |(at, layer): (usize, &Layer)| {
+        let ([least, greatest], name) = (layer.range?.map(text::number), &names[at]);
         let used = layer.histogram.iter().skip_while(|&&count| count == 0).copied().collect::<Vec<_>>();
         let span = used.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
         if layer.clipped > MUCH_CLIPPED {
             let share = text::percent(layer.clipped);
             Some(format!(
-                "{share} of {name:?} lies outside its range, {least:.3} to {greatest:.3}; \
+                "{share} of {name:?} lies outside its range, {least} to {greatest}; \
                  give --calibration samples that are like these"
             ))
         } else {
             (span <= FEW_BINS).then(|| {
                 format!(
-                    "{name:?} uses little of its range, {least:.3} to {greatest:.3}; \
+                    "{name:?} uses little of its range, {least} to {greatest}; \
                      look for outliers or a wrong scale in the --calibration samples"
                 )
             })
@@ -45,16 +46,24 @@ pub(super) fn advice(outputs: &[Fidelity], layers: &[Layer], other: &Graph) -> V
     suspects.filter_map(diagnose).chain(wider_recipe(other)).collect()
 }
 
+pub(super) fn mending_recipe(outputs: &[Fidelity], layers: &[Layer], other: &Graph) -> Option<String> {
+    sparing_recipe(layers).filter(|_| !are_good(outputs) && has_8_bit_activations(other))
+}
+
+fn has_8_bit_activations(model: &Graph) -> bool {
+    model.nested_nodes().any(|(graph, node)| {
+        let result = graph.ty(node.result());
+        result.is_quantized() && result.dtype.is_8_bit()
+    })
+}
+
 /// Nothing for a float model, whose error no recipe has caused.
 fn wider_recipe(model: &Graph) -> Option<String> {
-    let (mut has_8_bit_activations, mut is_quantized) = (false, false);
-    for (graph, node) in model.nested_nodes() {
-        let result = graph.ty(node.result());
+    let is_quantized = model.nested_nodes().any(|(graph, node)| {
         let is_narrow_constant = |&input: &_| graph.constant(input).is_some() && graph.ty(input).dtype == DType::I8;
-        has_8_bit_activations |= result.is_quantized() && result.dtype.is_8_bit();
-        is_quantized |= result.is_quantized() || node.inputs.iter().any(is_narrow_constant);
-    }
-    let all_layers = if has_8_bit_activations { ", and --recipe int16x8 to all activations" } else { "" };
+        graph.ty(node.result()).is_quantized() || node.inputs.iter().any(is_narrow_constant)
+    });
+    let all_layers = if has_8_bit_activations(model) { ", and --recipe int16x8 to all activations" } else { "" };
     is_quantized
         .then(|| format!("--recipe auto --min-sqnr 25 gives more bits to the layers that need them{all_layers}"))
 }

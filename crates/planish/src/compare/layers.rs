@@ -6,18 +6,21 @@
 use std::collections::BTreeSet;
 
 use planish_ir::{Bindings, Dim, QuantParams, Shape};
+use rayon::prelude::*;
 use serde::Serialize;
 
+use super::effects::{Effects, power};
 use super::fidelity::{Tally, decibels, slots};
-use super::gains::Fit;
+use super::gains::{Fit, Unit};
 use super::pairs::{self, Pair};
 use super::probe::{Injection, Probe, ProbedValues, dims_of};
 use super::spread;
+use super::totals::{Cause, Totals};
 use crate::{Model, Result, Tensor};
 
 pub(super) const MAX_SAMPLES: usize = 32;
 /// On fewer, many channels behind a ReLU never move, and their gains stay unknown.
-const MIN_GAIN_SAMPLES: usize = 12;
+const MIN_SAMPLES: usize = 12;
 /// The work that each stage may take, in probed elements.
 const BUDGET: usize = 40_000_000;
 /// So many multiply-accumulates take about as long as one probed element.
@@ -26,7 +29,7 @@ const MACS_PER_ELEMENT: u64 = 64;
 const RANGE_BINS: usize = 32;
 const MARGIN_BINS: usize = 4;
 
-/// One layer of a model, held against the same layer of its source. Ratios are as in [`Fidelity`](crate::Fidelity).
+/// One layer of a model with its activation, held against the same layer of its source. Ratios are as in [`Fidelity`](crate::Fidelity).
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Layer {
@@ -34,16 +37,28 @@ pub struct Layer {
     pub name: String,
     /// What it computes, or `input`.
     pub op: String,
+    /// The op of its activation, unless it has none or only a clamp.
+    pub activation: Option<String>,
     /// The layer's result, with the error of all layers before it.
     pub sqnr_db: f64,
     /// The same, with only the error that this layer adds.
     pub own_sqnr_db: f64,
     /// The worst output, if this layer's own error were the only one.
     pub effect_sqnr_db: f64,
+    /// That noise at the outputs, as a share of all layers'.
+    pub share: f64,
+    /// Where most of its own error comes from.
+    pub cause: Cause,
+    /// The nodes that a recipe must give more bits to remove that error: its own, and for its result its readers.
+    pub nodes: Vec<String>,
+    /// Whether it rounds its input and gives floats. That rounding is part of its own error.
+    pub rounds_input: bool,
     /// The least and greatest value that the result can hold, if it is quantized.
     pub range: Option<[f32; 2]>,
     /// The share of the source's values that lie outside `range`.
     pub clipped: f64,
+    /// How many steps of `range` the median channel spans.
+    pub typical_steps: Option<u32>,
     /// Counts of the source's values in 40 equal bins, of which the middle 32 cover `range` and the outermost take
     /// all that lies beyond them. Empty without a range.
     pub histogram: Vec<u64>,
@@ -52,6 +67,7 @@ pub struct Layer {
 }
 
 impl Layer {
+    pub(crate) const BINS: usize = RANGE_BINS + 2 * MARGIN_BINS;
     /// Where `range` lies in `histogram`.
     pub(crate) const RANGE: std::ops::Range<usize> = MARGIN_BINS..MARGIN_BINS + RANGE_BINS;
 }
@@ -86,64 +102,47 @@ pub(super) fn measure(
     if pairs.is_empty() || (only_if_cheap && runs < pairs.len()) {
         return Ok(vec![]);
     }
-    let [samples, gain_samples] =
-        [2, MIN_GAIN_SAMPLES].map(|least| spread(samples, runs.max(least)).collect::<Vec<_>>());
-    let effect_samples = (runs / pairs.len()).clamp(1, samples.len());
+    let samples: Vec<_> = spread(samples, runs.max(MIN_SAMPLES)).collect();
+    let thorough_samples = (runs / pairs.len()).clamp(1, samples.len());
 
     let shared = if let [[only, _]] = &sizes[..] { only.clone() } else { Bindings::default() };
     let mut bench = Bench::new(&source, &other, &pairs, &shared)?;
-    bench.find_gains(&gain_samples)?;
+    bench.find_units(&samples)?;
     let mut totals: Vec<Totals> = pairs.iter().map(|_| Totals::default()).collect();
+    let disturbed = Probe::new(&source, &[], &pairs.iter().map(|pair| pair.source).collect::<Vec<_>>())?;
+    let mut effects = Effects::new(disturbed, pairs.len(), outputs.iter().map(Tally::signal_per_sample).collect());
     for (index, sample) in samples.iter().enumerate() {
         observer.progress("comparing layers", index, samples.len());
-        bench.add(sample, &mut totals, super::is_picked(index, effect_samples, samples.len()))?;
+        let (errors, exact) = bench.add(sample, &mut totals)?;
+        effects.add(sample, errors, &exact, super::is_picked(index, thorough_samples, samples.len()))?;
     }
     observer.progress("comparing layers", samples.len(), samples.len());
 
+    let noise = |at: usize| 10f64.powf(-effects.sqnr(at) / 10.0);
+    let all_noise: f64 = (0..pairs.len()).map(noise).sum();
     let layer = |(at, (pair, totals)): (usize, (&Pair, Totals))| {
-        let effect =
-            |(output, noise): (&Tally, &f64)| decibels(output.signal_per_sample(), noise / effect_samples as f64);
+        let cause = totals.cause();
+        let consumers = pair.consumers.iter().filter(|_| cause != Cause::Inside);
+        let mut seen = BTreeSet::new();
         Layer {
             name: pair.name.clone(),
             op: pair.op.to_owned(),
+            activation: pair.activation.map(str::to_owned),
             sqnr_db: totals.result.finish("").sqnr_db,
             own_sqnr_db: decibels(totals.result.signal_per_sample(), totals.own_noise / samples.len() as f64),
-            effect_sqnr_db: outputs.iter().zip(&totals.output_noise).map(effect).fold(decibels(1.0, 0.0), f64::min),
+            effect_sqnr_db: effects.sqnr(at),
+            share: noise(at) / all_noise,
+            cause,
+            nodes: pair.members.iter().chain(consumers).filter(|&name| seen.insert(name)).cloned().collect(),
+            rounds_input: pair.rounds_input,
             range: bench.params[at].map(|params| params.real_limits().into()),
-            clipped: totals.clipped as f64 / totals.histogram.iter().sum::<u64>().max(1) as f64,
+            clipped: totals.clipped_share(),
+            typical_steps: totals.typical_steps(),
             histogram: totals.histogram,
-            rescaled: bench.gains[at].is_some(),
+            rescaled: bench.units[at].is_some(),
         }
     };
     Ok(pairs.iter().zip(totals).enumerate().map(layer).collect())
-}
-
-/// One layer's sums over the samples.
-#[derive(Default)]
-struct Totals {
-    result: Tally,
-    own_noise: f64,
-    /// For each output.
-    output_noise: Vec<f64>,
-    histogram: Vec<u64>,
-    clipped: u64,
-}
-
-impl Totals {
-    fn count(&mut self, values: impl Iterator<Item = f32>, params: QuantParams) {
-        self.histogram.resize(RANGE_BINS + 2 * MARGIN_BINS, 0);
-        // A step of grace, since a softmax's range ends just short of 1.
-        let (low, high) = params.real_limits();
-        let (least, greatest) = (low - params.scale, high + params.scale);
-        let bins_per_unit = RANGE_BINS as f32 / (high - low);
-        for value in values {
-            let bin = ((value - low) * bins_per_unit + MARGIN_BINS as f32) as usize;
-            let is_clipped = value < least || value > greatest;
-            let bins = if is_clipped { 0..self.histogram.len() } else { Layer::RANGE };
-            self.histogram[bin.clamp(bins.start, bins.end - 1)] += 1;
-            self.clipped += u64::from(is_clipped);
-        }
-    }
 }
 
 /// Both models with probes on their paired values.
@@ -154,8 +153,8 @@ struct Bench<'a> {
     params: Vec<Option<QuantParams>>,
     /// Open where the samples differ.
     shapes: Vec<Shape>,
-    /// By how much each channel is larger in the other model.
-    gains: Vec<Option<Vec<f32>>>,
+    /// Of each channel in the other model, where they are not the source's.
+    units: Vec<Option<Vec<Unit>>>,
 }
 
 impl<'a> Bench<'a> {
@@ -166,11 +165,11 @@ impl<'a> Bench<'a> {
         let (ours, theirs): (Vec<_>, Vec<_>) = pairs.iter().map(|pair| (pair.source, pair.other)).unzip();
         Ok(Self {
             pairs,
-            source: Probe::new(source, &ours, true)?,
-            other: Probe::new(other, &theirs, false)?,
+            source: Probe::new(source, &ours, &ours)?,
+            other: Probe::new(other, &theirs, &[])?,
             params: theirs.iter().map(|&value| QuantParams::of(&other.graph().ty(value).elem())).collect(),
             shapes: pairs.iter().map(shape).collect::<Result<_>>()?,
-            gains: vec![None; pairs.len()],
+            units: vec![None; pairs.len()],
         })
     }
 
@@ -179,30 +178,32 @@ impl<'a> Bench<'a> {
         !self.pairs[layer].is_port && !self.shapes[layer].last().is_some_and(Dim::is_open)
     }
 
-    fn gains_of(&self, layer: usize) -> impl Iterator<Item = &f32> {
-        self.gains[layer].as_deref().unwrap_or(&[1.0]).iter().cycle()
+    /// They repeat along the last axis.
+    fn units_of(&self, layer: usize) -> &[Unit] {
+        self.units[layer].as_deref().unwrap_or(&[Unit::SAME])
     }
 
     /// The other model's values, at the source's scale.
     fn levelled(&self, other: &ProbedValues) -> Vec<Vec<f32>> {
         let level = |(layer, tensor): (usize, &planish_ir::Tensor)| {
-            tensor.values::<f32>().iter().zip(self.gains_of(layer)).map(|(value, gain)| value / gain).collect()
+            let Some(units) = &self.units[layer] else { return tensor.values::<f32>().to_vec() };
+            tensor.values::<f32>().iter().zip(units.iter().cycle()).map(|(&held, unit)| unit.undo(held)).collect()
         };
         other.values.iter().enumerate().map(level).collect()
     }
 
     /// The first round finds the rescaled layers. The second gives each the same inputs in both models, so that
     /// earlier layers' errors do not bend its gains.
-    fn find_gains(&mut self, samples: &[&Vec<Tensor>]) -> Result<()> {
-        self.gains = self.fit(samples, false)?;
-        if self.gains.iter().any(Option::is_some) {
+    fn find_units(&mut self, samples: &[&Vec<Tensor>]) -> Result<()> {
+        self.units = self.fit(samples, false)?;
+        if self.units.iter().any(Option::is_some) {
             let refined = self.fit(samples, true)?;
-            self.gains = self.gains.iter().zip(refined).map(|(first, second)| first.as_ref().and(second)).collect();
+            self.units = self.units.iter().zip(refined).map(|(first, second)| first.as_ref().and(second)).collect();
         }
         Ok(())
     }
 
-    fn fit(&mut self, samples: &[&Vec<Tensor>], on_same_inputs: bool) -> Result<Vec<Option<Vec<f32>>>> {
+    fn fit(&mut self, samples: &[&Vec<Tensor>], on_same_inputs: bool) -> Result<Vec<Option<Vec<Unit>>>> {
         let mut fits: Vec<Fit> = self.pairs.iter().map(|_| Fit::default()).collect();
         for sample in samples {
             let other = self.other.run(sample, |_| Injection::Unchanged)?;
@@ -216,37 +217,34 @@ impl<'a> Bench<'a> {
                 fit.add(ours.values(), theirs.values(), ours.dims().last().copied().unwrap_or(1), ceiling);
             }
         }
-        Ok(fits.iter().map(Fit::gains).collect())
+        Ok(fits.iter().zip(self.pairs).map(|(fit, pair)| fit.units(pair.may_be_in_steps)).collect())
     }
 
-    fn add(&mut self, sample: &[Tensor], totals: &mut [Totals], with_effects: bool) -> Result<()> {
+    /// Gives each layer's own error, and the source's outputs.
+    fn add(&mut self, sample: &[Tensor], totals: &mut [Totals]) -> Result<(Vec<Vec<f32>>, Vec<planish_ir::Tensor>)> {
         let other = self.other.run(sample, |_| Injection::Unchanged)?;
         let actual = self.levelled(&other);
         let exact = self.source.run(sample, |_| Injection::Unchanged)?;
         let alone = self.source.run(sample, |layer| Injection::Instead(actual[layer].clone()))?;
-        for (layer, totals) in totals.iter_mut().enumerate() {
+        let (shapes, params) = (&self.shapes, &self.params);
+        let units: Vec<&[Unit]> = (0..totals.len()).map(|layer| self.units_of(layer)).collect();
+        let add_layer = |(layer, totals): (usize, &mut Totals)| {
             let wide: Vec<f64> = actual[layer].iter().copied().map(f64::from).collect();
-            let (wanted, shape) = (&exact.values[layer], &self.shapes[layer]);
+            let (wanted, shape, due) = (&exact.values[layer], &shapes[layer], alone.values[layer].values::<f32>());
             match shape.is_fixed() {
                 true => totals.result.add(&wanted.to_f64(), &wide, 1),
                 false => totals.result.add_in_slots(&wanted.to_f64(), &wide, 1, slots(shape, wanted.dims())),
             }
-            if let Some(params) = self.params[layer] {
-                let values = exact.values[layer].values::<f32>().iter().zip(self.gains_of(layer));
-                totals.count(values.map(|(value, gain)| value * gain), params);
+            if let Some(params) = params[layer] {
+                let channels = shape.last().and_then(Dim::fixed).unwrap_or(1).max(1);
+                totals.count(wanted.values(), units[layer], params);
+                totals.store(due, channels, units[layer], params);
             }
-            let differences = actual[layer].iter().zip(alone.values[layer].values::<f32>());
-            let error: Vec<f32> = differences.map(|(got, want)| got - want).collect();
-            totals.own_noise += error.iter().map(|&error| f64::from(error).powi(2)).sum::<f64>();
-            if with_effects {
-                let feed = |at| if at == layer { Injection::Plus(error.clone()) } else { Injection::Unchanged };
-                let outputs = self.source.run(sample, feed)?.outputs;
-                totals.output_noise.resize(outputs.len(), 0.0);
-                for ((noise, want), got) in totals.output_noise.iter_mut().zip(&exact.outputs).zip(outputs) {
-                    *noise += want.to_f64().iter().zip(got.to_f64()).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
-                }
-            }
-        }
-        Ok(())
+            let error: Vec<f32> = actual[layer].iter().zip(due).map(|(got, want)| got - want).collect();
+            totals.own_noise += power(&error);
+            error
+        };
+        let errors = totals.par_iter_mut().enumerate().map(add_layer).collect();
+        Ok((errors, exact.outputs))
     }
 }

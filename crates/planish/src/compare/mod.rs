@@ -1,7 +1,9 @@
 //! Holds one model against another: at the outputs here, and layer by layer in `layers`.
 
 mod advice;
+pub(crate) mod culprits;
 mod divergence;
+mod effects;
 pub(crate) mod fidelity;
 mod gains;
 mod labels;
@@ -9,8 +11,10 @@ mod layers;
 mod pairs;
 mod pass;
 mod probe;
+mod readers;
 mod tallies;
 mod text;
+mod totals;
 
 use divergence::Divergence;
 use fidelity::Tally;
@@ -22,6 +26,7 @@ use planish_ir::Graph;
 use serde::Serialize;
 pub(crate) use tallies::{Tallies, describe};
 pub(crate) use text::{findings, outputs_table};
+pub use totals::Cause;
 
 use crate::run::pool::Pool;
 use crate::samples::Bound;
@@ -59,6 +64,8 @@ pub struct Comparison {
     pub layers: Vec<Layer>,
     /// What might help.
     pub advice: Vec<String>,
+    /// The text of a recipe file that keeps the worst layers in float, if an int8 model needs that.
+    pub mending_recipe: Option<String>,
 }
 
 /// Two models whose outputs are to be compared.
@@ -180,7 +187,9 @@ impl Check<'_> {
             layers => layers?,
         };
         let advice = advice::advice(&outputs, &layers, self.other.graph());
-        Ok(Comparison { outputs, samples: count, accuracy: labels.map(|labels| labels.accuracy()), layers, advice })
+        let mending_recipe = advice::mending_recipe(&outputs, &layers, self.other.graph());
+        let accuracy = labels.map(|labels| labels.accuracy());
+        Ok(Comparison { outputs, samples: count, accuracy, layers, advice, mending_recipe })
     }
 
     fn warn_of_lost_parts(&self, tallies: &Tallies) {

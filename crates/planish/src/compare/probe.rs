@@ -15,7 +15,7 @@ pub(super) struct Probe {
     model: Model,
     runner: Runner,
     outputs: Vec<Port>,
-    probed: usize,
+    shown: usize,
     /// The values that take an [`Injection`].
     fed: Vec<Value>,
     /// The sizes of the last sample, and a tensor of zeros like each of those values on it.
@@ -25,21 +25,19 @@ pub(super) struct Probe {
 
 /// Real values, from one run.
 pub(super) struct ProbedValues {
-    /// Each probed value as its node computed it, before any [`Injection`].
+    /// Each shown value as its node computed it, before any [`Injection`].
     pub values: Vec<planish_ir::Tensor>,
     pub outputs: Vec<planish_ir::Tensor>,
 }
 
 impl Probe {
-    /// Only with `takes_feeds` does a run ask for a [`Injection`] for each of `values`.
-    pub fn new(model: &Model, values: &[Value], takes_feeds: bool) -> Result<Self> {
-        let graph = model.graph();
-        let disturbance = if takes_feeds { Disturbance { values, reaches: &|_, _| true } } else { Disturbance::NONE };
-        let exposed = graph.expose("probed", values.iter().copied(), disturbance);
+    /// A run gives the values that are `shown`, and asks for an [`Injection`] for each of those that are `fed`.
+    pub fn new(model: &Model, shown: &[Value], fed: &[Value]) -> Result<Self> {
+        let disturbance = Disturbance { values: fed, reaches: &|_, _| true };
+        let exposed = model.graph().expose("probed", shown.iter().copied(), disturbance);
         let probed = model.with_module(exposed.map_err(|error| model.bug(error))?);
-        let fed = if takes_feeds { values.to_vec() } else { vec![] };
-        let (runner, outputs) = (probed.quick_runner()?, probed.outputs());
-        Ok(Self { model: model.clone(), runner, outputs, probed: values.len(), fed, dims: None, zeros: vec![] })
+        let (runner, outputs, fed) = (probed.quick_runner()?, probed.outputs(), fed.to_vec());
+        Ok(Self { model: model.clone(), runner, outputs, shown: shown.len(), fed, dims: None, zeros: vec![] })
     }
 
     fn size_zeros(&mut self, dims: Vec<Vec<usize>>) -> Result<()> {
@@ -72,7 +70,7 @@ impl Probe {
         let results = self.runner.run_stored(&inputs)?;
         let real = |(tensor, port): (_, &Port)| port.real_values(tensor);
         let mut results: Vec<_> = results.iter().zip(&self.outputs).map(real).collect();
-        Ok(ProbedValues { outputs: results.split_off(self.probed), values: results })
+        Ok(ProbedValues { outputs: results.split_off(self.shown), values: results })
     }
 }
 

@@ -2,14 +2,12 @@
 
 use std::fmt;
 
-use super::{Comparison, Layer};
-use crate::Fidelity;
+use super::{Comparison, Layer, culprits};
 use crate::text::{self, Table};
+use crate::{Fidelity, names};
 
-/// How many layers are printed for their effect, and how many for their own error.
-const WORST: usize = 3;
 /// JSON and the page have the whole name.
-pub(super) const NAME_LENGTH: usize = 60;
+const NAME_LENGTH: usize = 56;
 
 pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
     let mut table = Table::new("<>>>", &["output", "SQNR", "top-1 agreement", "divergence"]);
@@ -21,30 +19,27 @@ pub(crate) fn outputs_table(outputs: &[Fidelity]) -> Table {
     table.without_empty_columns()
 }
 
-pub(super) fn ranked(layers: &[Layer], figure: fn(&Layer) -> f64) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..layers.len()).collect();
-    order.sort_by(|&a, &b| figure(&layers[a]).total_cmp(&figure(&layers[b])));
-    order
+pub(super) fn short_names(layers: &[Layer]) -> Vec<String> {
+    names::shortened_together(&layers.iter().map(|layer| &*layer.name).collect::<Vec<_>>(), NAME_LENGTH)
 }
 
-/// The layers with the worst effect and those with the worst own error, then the advice.
+/// The layers that cause most of the error, then the advice.
 pub(crate) fn findings(layers: &[Layer], advice: &[String]) -> String {
-    let by_effect = ranked(layers, |layer| layer.effect_sqnr_db);
-    let mut by_own = ranked(layers, |layer| layer.own_sqnr_db);
-    by_own.truncate(WORST);
-    let mut table = Table::new(">>><<", &["effect on output", "own SQNR", "clipped", "op", "worst layers"]);
-    for (_, &at) in by_effect.iter().enumerate().filter(|(rank, at)| *rank < WORST || by_own.contains(at)) {
+    let names = short_names(layers);
+    let mut table = Table::new(">>><<<", &["share", "effect on output", "own SQNR", "cause", "op", "worst layers"]);
+    for at in culprits::culprits(layers) {
         let layer = &layers[at];
-        let (effect, own) = (text::decibels(layer.effect_sqnr_db), text::decibels(layer.own_sqnr_db));
+        let [effect, own] = [layer.effect_sqnr_db, layer.own_sqnr_db].map(text::decibels);
         table.push([
+            text::percent(layer.share),
             effect,
             own,
-            text::percent(layer.clipped),
-            layer.op.clone(),
-            text::shortened(&layer.name, NAME_LENGTH),
+            layer.cause_in_short().into(),
+            layer.ops(),
+            names[at].clone(),
         ]);
     }
-    let table = (!layers.is_empty()).then(|| format!("{table}\n"));
+    let table = culprits::summary(layers).map(|summary| format!("{table}{summary}\n\n"));
     table.into_iter().chain(advice.iter().map(|advice| format!("advice: {advice}\n"))).collect()
 }
 
@@ -54,6 +49,10 @@ impl fmt::Display for Comparison {
         if let Some(accuracy) = &self.accuracy {
             writeln!(f, "{accuracy}\n")?;
         }
-        writeln!(f, "{}Outputs compared on {} samples.", findings(&self.layers, &self.advice), self.samples)
+        write!(f, "{}", findings(&self.layers, &self.advice))?;
+        if let Some(recipe) = &self.mending_recipe {
+            writeln!(f, "advice: saved as mend.toml for --recipe, this keeps the worst layers in float:\n\n{recipe}")?;
+        }
+        writeln!(f, "Outputs compared on {} samples.", self.samples)
     }
 }

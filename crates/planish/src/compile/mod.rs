@@ -2,6 +2,7 @@
 
 pub(crate) mod c_source;
 pub(crate) mod cargo;
+mod compact;
 pub(crate) mod pipeline;
 #[cfg(test)]
 mod same_results;

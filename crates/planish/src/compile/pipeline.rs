@@ -9,7 +9,7 @@ use planish_lower::Plan;
 use planish_opt::Driver;
 
 use crate::sizes::Wanted;
-use crate::{CodeOptions, Error, ErrorKind, Model, Result, Target};
+use crate::{CodeOptions, Error, ErrorKind, Model, Optimize, Result, Target};
 
 /// The stages that `--dump-after` takes, in the order in which they run.
 pub fn stages() -> impl Iterator<Item = &'static str> {
@@ -60,6 +60,9 @@ impl Model {
 
     fn plan(&self, lowered: &Module, cpu: Cpu, code: &CodeOptions) -> Result<Plan> {
         let mut choices = planish_lower::Choices { threads: code.threads, ..Default::default() };
+        if code.optimize == Optimize::Size {
+            choices.compact_layers = self.compact_layers(lowered, cpu)?;
+        }
         if let Some(file) = &code.tune {
             self.tune(lowered.main(), cpu, file, &mut choices)?;
         }

@@ -57,6 +57,7 @@ pub fn comparison(outputs: Vec<(String, f64, f64, Option<f64>)>, samples: usize,
         accuracy,
         layers: vec![],
         advice: vec![],
+        mending_recipe: None,
     }
 }
 

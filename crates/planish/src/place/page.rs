@@ -4,7 +4,8 @@ use html_escape::encode_quoted_attribute as escape;
 
 use super::report::shown;
 use super::{PlacedOp, Placement};
-use crate::build::page::{STYLE, table};
+use crate::build::markup::table;
+use crate::build::page::STYLE;
 use crate::text;
 
 const WIDTH: usize = 990;

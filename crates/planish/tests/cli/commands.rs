@@ -201,6 +201,22 @@ fn a_profile_holds_each_step_against_its_roofline() {
 }
 
 #[test]
+fn optimizing_for_size_keeps_a_library_near_its_model() {
+    needs_native!();
+    let sandbox = Sandbox::new();
+    let weights: Vec<String> = (0..48 * 9 * 48).map(|at| format!("{:.3}", (at as f32).sin())).collect();
+    let layer = format!("%w = const f32[48,3,3,48] [{}] %y = conv %x, %w", weights.join(","));
+    sandbox.write("wide.pir", format!("pir 1 func @main(%x: f32[1,14,14,48]) {{ {layer} return %y }}"));
+    let fast = sandbox.json("build wide.pir");
+    let (stdout, stderr) = sandbox.expect(0, "planish build wide.pir --optimize size");
+    let (model, small) = (sandbox.read("out/wide.optimized.tflite").len(), sandbox.read("out/libwide.so").len());
+    assert!(small < model * 115 / 100 + 20_000 && !stderr.contains("warning"), "{small} {model} {stderr}");
+    assert!(fast["after"]["library_bytes"].as_u64().unwrap() > 2 * model as u64, "{fast}");
+    assert_eq!(fast["alternative"]["library_bytes"], small);
+    assert!(stdout.contains("With --optimize speed, the library has") && stdout.contains("x larger)"), "{stdout}");
+}
+
+#[test]
 fn dumps_and_logs_go_to_standard_error() {
     let sandbox = Sandbox::new();
     let compile = "planish compile digits.tflite --cpu avx2 -o net.o";

@@ -12,7 +12,7 @@ func @main(%x: f32[1,2]) {{
   %first = clamp %sum {{min=0.0}} from "first"
   %v = const f32[2,2] [{second}]
   %second = dense %first, %v from "<b>second</b>"
-  %bent = tanh %second
+  %bent = sin %second
   %w = const f32[2,2] [2.0,0.5,-1.0,1.0]
   %last = dense %bent, %w
   return %last
@@ -45,7 +45,7 @@ fn a_wrong_layer_gets_the_blame_and_its_readers_do_not() {
     sandbox.write("wrong.pir", chain("1.0,0.5,-0.5,1.0", "0.8,0.5,0.25,-0.8"));
     let result = sandbox.json("compare chain.pir wrong.pir --inputs x.npz");
     assert_eq!(column(&result, "name"), ["x", "first", "<b>second</b>", "bent", "last"]);
-    assert_eq!(column(&result, "op"), ["input", "dense", "dense", "tanh", "dense"]);
+    assert_eq!(column(&result, "op"), ["input", "dense", "dense", "sin", "dense"]);
     let are_low = |field| column(&result, field).into_iter().map(|ratio| number(ratio) < 80.0).collect::<Vec<_>>();
     assert_eq!(are_low("own_sqnr_db"), [false, false, true, false, false], "{result}");
     assert_eq!(are_low("sqnr_db"), [false, false, true, true, true], "{result}");
@@ -84,6 +84,93 @@ fn clipping_is_counted_and_named() {
     assert_eq!(column(&result, "name"), ["x", "first", "<b>second</b>", "bent", "last"]);
     assert_eq!((&result["layers"][0]["clipped"], &result["layers"][0]["histogram"][39]), (&json!(0.25), &json!(4)));
     assert!(sandbox.ok("compare chain.pir int8.tflite --inputs wide.npz").contains(r#"advice: 25.0% of "x" lies"#));
+}
+
+/// Two layers, with `between` making `%a` of the first one's `%sum`. Its second channel is far larger than its first.
+fn gated(weights: [&str; 2], between: &str) -> String {
+    let [first, last] = weights;
+    format!(
+        r#"pir 1 func @main(%x: f32[1,2]) {{
+  %u = const f32[2,2] [{first}]
+  %sum = dense %x, %u from "first"
+  {between}
+  %v = const f32[2,2] [{last}]
+  %last = dense %a, %v
+  return %last
+}}"#
+    )
+}
+
+const WEIGHTS: [&str; 2] = ["1.0,0.5,-20.0,40.0", "2.0,0.01,-1.0,0.02"];
+const SILU: &str = r#"%a = silu %sum from "act""#;
+
+#[test]
+fn what_an_activation_discards_is_no_error() {
+    needs_native!();
+    let sandbox = with_chain();
+    sandbox.write("source.pir", gated(WEIGHTS, SILU));
+    sandbox.write("cut.pir", gated(WEIGHTS, r#"%cut = clamp %sum {min=-20.0} from "first" %a = silu %cut from "act""#));
+    let spelt_out = r#"%back = const f32[2] [0.125,1.0]
+        %plain = mul %sum, %back from "act" %gate = logistic %plain from "act" %a = mul %sum, %gate from "act""#;
+    sandbox.write("scaled.pir", gated(["8.0,4.0,-20.0,40.0", "0.25,0.01,-0.125,0.02"], spelt_out));
+    for other in ["cut.pir", "scaled.pir"] {
+        let result = sandbox.json(&format!("compare source.pir {other} --inputs x.npz"));
+        assert_eq!(column(&result, "name"), ["x", "first", "last"]);
+        assert_eq!(result["layers"][1]["activation"], "silu");
+        assert!(column(&result, "own_sqnr_db").into_iter().all(|ratio| number(ratio) > 80.0), "{result}");
+    }
+}
+
+#[test]
+fn the_rounding_of_an_input_is_the_error_of_its_reader() {
+    needs_native!();
+    let sandbox = with_chain();
+    let model = |activation: &str, rest: &str| {
+        format!(
+            r#"pir 1 func @main(%x: f32[1,2]) {{
+              %u = const f32[1,2] [1.0,0.5] %sum = dense %x, %u from "first" {activation} {rest} return %last
+            }}"#
+        )
+    };
+    // Without an activation, the optimizer moves the steps and the zeros into the first layer.
+    for (activation, x) in [(SILU, "%a"), ("", "%sum")] {
+        let plain = format!("%v = const f32[4,1] [2.0,-1.0,0.5,3.0] %last = dense {x}, %v");
+        let rounded = format!(
+            r#"%steps = const f32[1] [10.0] %zeros = const f32[1] [4.0]
+            %scaled = mul {x}, %steps from "last" %moved = add %scaled, %zeros from "last"
+            %q = quantize %moved : i8<1.0,0>[1,1] from "last" %input = dequantize %q from "last"
+            %w = const i8<0.01,0>[4,1] [20,-10,5,30] %weights = dequantize %w from "last"
+            %bias = const f32[4] [-0.8,0.4,-0.2,-1.2] %last = dense %input, %weights, %bias"#
+        );
+        sandbox.write("source.pir", model(activation, &plain));
+        sandbox.write("rounded.pir", model(activation, &rounded));
+        let result = sandbox.json("compare source.pir rounded.pir --inputs x.npz");
+        let (first, last) = (&result["layers"][1], &result["layers"][2]);
+        assert!(number(&first["own_sqnr_db"]) > 80.0 && number(&last["share"]) > 0.99, "{result}");
+        assert!((15.0..50.0).contains(&number(&last["own_sqnr_db"])) && last["rounds_input"] == true, "{result}");
+    }
+}
+
+#[test]
+fn the_worst_layer_comes_with_its_cause_and_a_recipe_that_mends_it() {
+    needs_native!();
+    let sandbox = with_chain();
+    // The outputs hang on the small channel, which no equalisation can enlarge through a GELU.
+    let ends = ["0.1,0.05,-20.0,40.0", "20.0,0.001,-10.0,0.002"];
+    let model = gated(ends, r#"%a = gelu %sum from "act [1]""#);
+    sandbox.write("uneven.pir", model.replace("return %last", "%beside = dense %x, %v return %last, %beside"));
+    let quantize = "quantize uneven.pir --calibration x.npz --effort fast --min-sqnr off -o q.pir --recipe";
+    let before = sandbox.json(&format!("{quantize} int8"));
+    let worst = &before["layers"][1];
+    assert!(number(&worst["share"]) > 0.5 && worst["cause"] == "rounding", "{before}");
+    assert_eq!(worst["nodes"], json!(["first", "act [1]", "last"]));
+    let printed = sandbox.ok("compare uneven.pir q.pir --inputs x.npz");
+    assert!(printed.contains("coarse steps  dense + gelu  first") && printed.contains("[[rule]]"), "{printed}");
+    sandbox.write("mend.toml", before["mending_recipe"].as_str().unwrap());
+    let (after, warnings) = sandbox.expect(0, &format!("planish {quantize} mend.toml --json"));
+    let [before, after] =
+        [before, serde_json::from_str(&after).unwrap()].map(|of| number(&of["outputs"][0]["sqnr_db"]));
+    assert!(before < 20.0 && after > 30.0 && !warnings.contains("a name like"), "{before} {after} {warnings}");
 }
 
 #[test]
@@ -136,6 +223,10 @@ fn the_page_sorts_its_layers_in_a_browser() {
     let report = sandbox.json("build chain.pir --calibration x.npz");
     let page = sandbox.text("out/report.html");
     assert!(!page.contains("http") && !page.contains("src=") && !page.contains("<b>second"));
+    let order_in = |page: &str| -> Vec<usize> {
+        page.split("<tr id=\"layer-").skip(1).map(|row| row.split('"').next().unwrap().parse().unwrap()).collect()
+    };
+    assert!(order_in(&page).is_sorted_by_key(|&at| number(&report["layers"][at]["effect_sqnr_db"])));
     // The fifth heading is the layers' own error, and the second click turns the order round.
     let clicks = r##"<script>for (const _ of [1, 2]) document.querySelectorAll("#layers th")[4].click()</script>"##;
     sandbox.write("clicked.html", page + clicks);
@@ -146,8 +237,7 @@ fn the_page_sorts_its_layers_in_a_browser() {
     let is_root = sandbox.expect(0, "id -u").0.trim() == "0";
     browser.args(is_root.then_some("--no-sandbox")).arg(sandbox.path("clicked.html"));
     let document = String::from_utf8(browser.output().unwrap().stdout).unwrap();
-    let rows = document.split("<tr id=\"layer-").skip(1);
-    let order: Vec<usize> = rows.map(|row| row.split('"').next().unwrap().parse().unwrap()).collect();
+    let order = order_in(&document);
     let ratios: Vec<f64> = order.iter().map(|&at| number(&report["layers"][at]["own_sqnr_db"])).collect();
     assert!(order.len() == 5 && !order.is_sorted() && ratios.is_sorted_by(|a, b| a >= b), "{order:?} {ratios:?}");
 }
