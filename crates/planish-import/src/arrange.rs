@@ -121,6 +121,12 @@ impl Emitter {
         }
     }
 
+    /// Joins tensors of one shape along a new axis.
+    pub fn stack(&self, parts: &[Value], axis: usize) -> Result<Value> {
+        let parts = parts.iter().map(|&part| self.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, axis)
+    }
+
     pub fn slice_spans(&self, x: Value, spans: Vec<Span>) -> Result<Value> {
         let is_forward = spans.iter().all(|span| span.step == 1);
         let sliced = self.push(Op::Slice { spans }, &[x])?;

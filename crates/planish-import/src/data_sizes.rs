@@ -6,13 +6,18 @@ use std::collections::HashMap;
 use planish_ir::{BinaryOp, Bindings, DType, Dim, MAX_SIZE, Op, Size, Span, Symbol, Value};
 
 use crate::formulas::FoldedElement;
-use crate::{Emitter, Result, ensure, fault};
+use crate::{Emitter, Filler, Result, ensure, fault};
 
 #[derive(Default)]
 pub(crate) struct DataSizes {
     /// The most for a size that has no bound of its own.
     most: Option<usize>,
-    is_in_body: bool,
+    /// Whether each such size is to become the greatest that it can be.
+    pub(crate) pads_results: bool,
+    /// The name and the true length of each output that has been padded.
+    padded_outputs: Vec<(String, Size)>,
+    /// How many elements of each mask are true.
+    pub(crate) of_masks: HashMap<Value, Value>,
     /// The size that the element of a value at some place has become.
     of_elements: HashMap<(Value, usize), Size>,
     symbols: Vec<Symbol>,
@@ -21,13 +26,15 @@ pub(crate) struct DataSizes {
 }
 
 impl Emitter {
-    pub fn set_data_size(&self, most: Option<usize>) {
-        self.data_sizes.borrow_mut().most = most;
+    /// `most` bounds the sizes that have no bound of their own. With `pads_results` the finished graph has no such sizes.
+    pub fn set_data_sizes(&self, most: Option<usize>, pads_results: bool) {
+        let mut data_sizes = self.data_sizes.borrow_mut();
+        (data_sizes.most, data_sizes.pads_results) = (most, pads_results);
     }
 
-    /// Says whether the next nodes belong to a loop or a branch, and returns what was said before.
-    pub fn set_in_body(&self, is_in_body: bool) -> bool {
-        std::mem::replace(&mut self.data_sizes.borrow_mut().is_in_body, is_in_body)
+    /// How many sizes depend on data so far.
+    pub fn data_size_count(&self) -> usize {
+        self.data_sizes.borrow().symbols.len()
     }
 
     /// The elements of a tensor of integers. One that depends on data counts as 0 if it turns out negative.
@@ -57,8 +64,7 @@ impl Emitter {
         if let Some(size) = self.data_sizes.borrow().of_elements.get(&(x, place)) {
             return Ok(size.clone());
         }
-        let is_in_body = self.data_sizes.borrow().is_in_body;
-        ensure!(!is_in_body, "a size that depends on data is not supported inside a loop or a branch");
+        ensure!(!self.is_in_body(), "a size that depends on data is not supported inside a loop or a branch");
         let most = self.data_sizes.borrow().most.unwrap_or(MAX_SIZE);
         let (has_own_bound, bound) = (bound.is_some(), bound.map_or(most.into(), Size::clone));
         // A quarter of a size that has no range is no bound either, though it is less than the most for any size.
@@ -99,6 +105,63 @@ impl Emitter {
     /// What a size is if every count in it is at its own bound.
     pub fn at_most_data(&self, size: &Size) -> Size {
         self.data_sizes.borrow().greatest.size(size)
+    }
+
+    /// What the output `name` becomes of `x`: `x`, or if results are padded, `x` at its greatest length.
+    pub fn padded_output(&self, name: &str, x: Value) -> Result<Value> {
+        let shape = self.shape(x);
+        let is_padded = |&axis: &usize| self.data_sizes.borrow().pads_results && self.depends_on_data(&shape[axis]);
+        let axis = match (0..shape.rank()).filter(is_padded).collect::<Vec<_>>()[..] {
+            [] => return Ok(x),
+            [axis] => axis,
+            _ => {
+                return Err(fault!(
+                    "several sizes of {shape} depend on data, and a count tells one; drop --pad-results"
+                ));
+            }
+        };
+        let count = shape[axis].size();
+        let missing = self.at_most_data(&count) - &count;
+        self.data_sizes.borrow_mut().padded_outputs.push((name.to_owned(), count));
+        let is_index = matches!(self.dtype(x), DType::I32 | DType::I64);
+        self.pad_axis_by(x, axis, (Size::ZERO, missing), Filler::Number(if is_index { -1.0 } else { 0.0 }))
+    }
+
+    /// Adds an output `NAME_count` for each [padded](Emitter::padded_output) one.
+    pub fn output_counts(&self) -> Result<()> {
+        let padded_outputs = std::mem::take(&mut self.data_sizes.borrow_mut().padded_outputs);
+        for (output, count) in padded_outputs {
+            let name = format!("{output}_count");
+            let is_free = {
+                let graph = self.builder.borrow();
+                graph.inputs().iter().chain(graph.outputs()).all(|port| port.name != name)
+            };
+            ensure!(is_free, "the count of output `{output}` needs the name `{name}`, which is taken");
+            self.set_source(&name);
+            self.output(&name, self.unsqueeze(self.size_as(count, DType::I32)?, 0)?);
+        }
+        Ok(())
+    }
+
+    /// The first or the second of two values, which may differ in their sizes. Those then depend on the condition.
+    pub fn either(&self, condition: Value, mut sides: [Value; 2]) -> Result<Value> {
+        let (condition, shapes) = (self.reshape(condition, [])?, sides.map(|side| self.shape(side)));
+        let mut lengths = Vec::new();
+        for (axis, (first, second)) in shapes[0].iter().zip(shapes[1].iter()).enumerate().filter(|(_, (a, b))| a != b) {
+            let longest = first.size().greater(second);
+            let chosen = self.select(condition, self.size_as(first, DType::I64)?, self.size_as(second, DType::I64)?)?;
+            lengths.push((axis, self.data_size(chosen, 0, Some(&longest))?));
+            for (side, own) in sides.iter_mut().zip([first, second]) {
+                let missing = self.positive_part(&(&longest - own));
+                *side = self.pad_axis_by(*side, axis, (Size::ZERO, missing), Filler::Number(0.0))?;
+            }
+        }
+        // If a side without elements is chosen, nothing is left of the other.
+        let whole = match shapes.iter().position(|shape| shape.contains(&Dim::Fixed(0))) {
+            Some(empty) => sides[1 - empty],
+            None => self.select(condition, sides[0], sides[1])?,
+        };
+        lengths.into_iter().try_fold(whole, |whole, (axis, length)| self.part(whole, axis, 0, length))
     }
 
     /// Python's `x[start:end:step]` along an axis, for scalar positions that may depend on data.

@@ -8,11 +8,12 @@ use std::collections::{HashMap, HashSet};
 
 use planish_interp::Budget;
 use planish_ir::{
-    BinaryOp, Builder, CompareOp, DType, Dim, Graph, Op, ReduceOp, Scalar, Shape, Tensor, Type, UnaryOp, Value,
+    BinaryOp, Builder, CompareOp, DType, Dim, Graph, Op, ReduceOp, Scalar, Shape, Size, Tensor, Type, UnaryOp, Value,
 };
 
 use crate::data_sizes::DataSizes;
 use crate::formulas::Formulas;
+use crate::random::{self, Randomness};
 use crate::{Result, ensure, fault, padded, qdq};
 
 /// Enough for shapes, masks and tables of positions.
@@ -24,6 +25,9 @@ pub struct Emitter {
     pub builder: RefCell<Builder>,
     pub(crate) formulas: RefCell<Formulas>,
     pub(crate) data_sizes: RefCell<DataSizes>,
+    pub(crate) randomness: RefCell<Randomness>,
+    /// For each body that the next node lies in, the number of its turn if that is known.
+    pub(crate) turns: RefCell<Vec<Option<Value>>>,
     /// Results that depend on constants alone, but were too large to fold.
     unfolded: RefCell<HashSet<Value>>,
     /// The constant for each result that [`Emitter::folded`] has computed.
@@ -65,6 +69,8 @@ impl Emitter {
             builder: Builder::new(name).into(),
             formulas: RefCell::default(),
             data_sizes: RefCell::default(),
+            randomness: RefCell::default(),
+            turns: RefCell::default(),
             unfolded: RefCell::default(),
             folded_results: RefCell::default(),
             is_float64: Cell::new(false),
@@ -85,18 +91,14 @@ impl Emitter {
 
     /// The graph without what was folded, with quantized ops in the place of their QDQ patterns, and i8 for u8.
     pub fn finish(self) -> Result<Graph> {
-        fused(&self.finish_as_stated()?)
-    }
-
-    /// As [`Emitter::finish`], with every axis whose length depends on data at its greatest.
-    pub fn finish_padded(self) -> Result<Graph> {
-        let greatest = self.data_sizes.take().greatest;
-        fused(&padded::at_greatest_lengths(&self.finish_as_stated()?, greatest)?)
+        Ok(qdq::fuse(&self.finish_as_stated()?)?.prune()?.to_signed()?)
     }
 
     /// The graph without what was folded, for a format that states its quantized ops and types itself.
     pub fn finish_as_stated(self) -> Result<Graph> {
-        Ok(self.builder.into_inner().finish()?.prune()?)
+        let graph = random::with_run_counter(self.builder.into_inner().finish()?.prune()?)?;
+        let DataSizes { pads_results, greatest, .. } = self.data_sizes.into_inner();
+        if pads_results { padded::at_greatest_lengths(&graph, greatest) } else { Ok(graph) }
     }
 
     pub fn ty(&self, x: Value) -> Type {
@@ -154,15 +156,32 @@ impl Emitter {
         Ok(self.constant(Tensor::vector((0..length).map(element).collect())))
     }
 
-    /// What stands for an input that the user has given a value.
-    pub fn constant_input(&self, name: &str, ty: &Type, value: f64) -> Result<Value> {
+    /// What stands for an input that the user has given one number for all elements, or a number for each.
+    pub fn constant_input(&self, name: &str, ty: &Type, numbers: &[f64]) -> Result<Value> {
         let dtype = ty.dtype;
-        let fits = match dtype.range() {
-            Some((min, max)) => value.fract() == 0.0 && (min as f64..=max as f64).contains(&value),
-            None => dtype.is_float() || value == 0.0 || value == 1.0,
+        let fits = |number: f64| match dtype.range() {
+            Some((min, max)) => number.fract() == 0.0 && (min as f64..=max as f64).contains(&number),
+            None => dtype.is_float() || number == 0.0 || number == 1.0,
         };
-        ensure!(fits, "input `{name}` holds {dtype}, which {value} is not");
-        self.broadcast(self.scalar(value, dtype)?, &ty.shape)
+        if let Some(misfit) = numbers.iter().find(|&&number| !fits(number)) {
+            return Err(fault!("input `{name}` holds {dtype}, which {misfit} is not"));
+        }
+        if let [number] = *numbers {
+            return self.broadcast(self.scalar(number, dtype)?, &ty.shape);
+        }
+        let list = match dtype.is_float() {
+            true => self.table(numbers.len(), |at| numbers[at] as f32)?,
+            false => self.table(numbers.len(), |at| numbers[at] as i64)?,
+        };
+        // One open axis takes the length that the list gives it.
+        let sizes = ty.shape.iter().map(|dim| dim.fixed().map_or((-1).into(), Size::from)).collect();
+        let shaped = self.completed_shape(list, sizes).and_then(|shape| self.reshape(list, shape)).map_err(|_| {
+            let (shape, count) = (&ty.shape, numbers.len());
+            fault!(
+                "input `{name}` has shape {shape}, which {count} numbers do not fill; give one, or one for each element"
+            )
+        })?;
+        self.cast(shaped, dtype)
     }
 
     pub fn push(&self, op: Op, inputs: &[Value]) -> Result<Value> {
@@ -217,6 +236,12 @@ impl Emitter {
         self.push(Op::Binary(op), &self.pair(a.into(), b.into())?)
     }
 
+    /// `op` of all these values, from left to right.
+    pub fn combine_all(&self, op: BinaryOp, values: &[Value]) -> Result<Value> {
+        let (&first, rest) = values.split_first().ok_or_else(|| fault!("there is nothing to combine"))?;
+        rest.iter().try_fold(first, |all, &next| self.binary(op, all, next))
+    }
+
     pub fn select(&self, condition: Value, a: impl Into<ValueOrNumber>, b: impl Into<ValueOrNumber>) -> Result<Value> {
         let [a, b] = self.pair(a.into(), b.into())?;
         self.push(Op::Select, &[condition, a, b])
@@ -269,8 +294,4 @@ impl Emitter {
     pub fn softmax(&self, x: Value, axis: usize) -> Result<Value> {
         self.on_last_axis(x, axis, |x| self.push(Op::Softmax { beta: 1.0.into() }, &[x]))
     }
-}
-
-fn fused(graph: &Graph) -> Result<Graph> {
-    Ok(qdq::fuse(graph)?.prune()?.to_signed()?)
 }

@@ -1,5 +1,6 @@
 //! The errors that every reader and writer gives.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// Why a file cannot be read or a graph cannot be written. The caller adds the file's name.
@@ -7,8 +8,8 @@ use std::fmt;
 pub enum Error {
     #[error("{0}; export or download it again")]
     Damaged(String),
-    #[error("the model uses ops that planish does not support:{}", .0.iter().map(|op| format!("\n  {op}")).collect::<String>())]
-    UnsupportedOps(Vec<UnsupportedOp>),
+    #[error("{0}")]
+    UnsupportedOps(Unsupported),
     /// Anything else that is wrong with the model or beyond planish.
     #[error("{0}")]
     Model(String),
@@ -60,20 +61,53 @@ impl From<planish_interp::Error> for Error {
     }
 }
 
-/// An op of the file that has no translation, and the nodes that use it.
-#[derive(Clone, Debug)]
-pub struct UnsupportedOp {
-    pub op: String,
-    pub nodes: Vec<String>,
+/// The ops of a file that have no translation, and where to cut the model to be rid of them.
+#[derive(Clone, Debug, Default)]
+pub struct Unsupported {
+    /// The nodes of each op.
+    pub ops: BTreeMap<String, Vec<String>>,
+    /// The tensors at which the model's first part ends.
+    pub before: Vec<String>,
+    /// The tensors with which its last part begins.
+    pub after: Vec<String>,
 }
 
-impl fmt::Display for UnsupportedOp {
+impl Unsupported {
+    pub fn add(&mut self, op: &str, node: &str) {
+        self.ops.entry(op.to_owned()).or_default().push(node.to_owned());
+    }
+}
+
+impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 3;
-        let (shown, rest) = self.nodes.split_at(self.nodes.len().min(SHOWN));
-        write!(f, "{} at `{}`", self.op, shown.join("`, `"))?;
-        if rest.is_empty() { Ok(()) } else { write!(f, " and {} more", rest.len()) }
+        /// A cut at more tensors goes through the middle of a network, and nobody would make it.
+        const MOST_FLAGS: usize = 12;
+        f.write_str("the model uses ops that planish does not support:")?;
+        for (op, nodes) in &self.ops {
+            let (shown, rest) = nodes.split_at(nodes.len().min(SHOWN));
+            write!(f, "\n  {op} at `{}`", shown.join("`, `"))?;
+            if !rest.is_empty() {
+                write!(f, " and {} more", rest.len())?;
+            }
+        }
+        let cuts = [("before", "--fetch", &self.before), ("after", "--feed", &self.after)];
+        let cuts: Vec<_> = cuts.into_iter().filter(|(_, _, names)| (1..=MOST_FLAGS).contains(&names.len())).collect();
+        for (side, flag, names) in &cuts {
+            write!(f, "\nto take the part {side} them, give")?;
+            names.iter().try_for_each(|name| write!(f, " {flag} {}", shell_word(name)))?;
+        }
+        if cuts.is_empty() {
+            f.write_str("\nexport the model without them, or take a part of it with --feed and --fetch")?;
+        }
+        Ok(())
     }
+}
+
+/// A name as it is typed in a shell. TFLite's converter joins names with semicolons.
+fn shell_word(name: &str) -> String {
+    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-./:".contains(letter));
+    if is_plain { name.to_owned() } else { format!("'{}'", name.replace('\'', r"'\''")) }
 }
 
 /// Makes an [`Error::Model`] from a format string.

@@ -21,7 +21,7 @@ pub struct Inputs<'a> {
     pub numbers: &'a [(String, Vec<usize>)],
     pub ranges: Ranges<'a>,
     /// Inputs that become constants. They have no sizes of their own, so they keep the shared names.
-    pub constants: &'a [(String, f64)],
+    pub constants: &'a [(String, Vec<f64>)],
 }
 
 struct OpenAxis {

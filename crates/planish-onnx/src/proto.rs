@@ -48,6 +48,9 @@ pub struct GraphProto {
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfo>,
+    /// The types of inner tensors, as far as the file states them.
+    #[prost(message, repeated, tag = "13")]
+    pub value_info: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "14")]
     pub quantization_annotation: Vec<TensorAnnotation>,
     #[prost(message, repeated, tag = "16")]
@@ -245,7 +248,8 @@ impl ValueInfo {
     }
 
     pub(crate) fn tensor_type(&self) -> Option<&TensorType> {
-        self.ty.as_ref()?.tensor.as_ref()
+        let ty = self.ty.as_ref()?;
+        ty.tensor.as_ref().or_else(|| ty.optional.as_ref()?.element.as_ref()?.tensor.as_ref())
     }
 }
 
@@ -257,6 +261,15 @@ pub struct TypeProto {
     /// What the tensor holds, such as `IMAGE`.
     #[prost(bytes = "vec", tag = "6")]
     pub denotation: Vec<u8>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional: Option<Box<OptionalType>>,
+}
+
+/// A port that may be left out. To planish it is always there.
+#[derive(Clone, PartialEq, Message)]
+pub struct OptionalType {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub element: Option<Box<TypeProto>>,
 }
 
 #[derive(Clone, PartialEq, Message)]

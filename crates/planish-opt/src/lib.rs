@@ -3,8 +3,10 @@
 mod axes;
 mod cache;
 mod channels_last;
+mod cut;
 mod driver;
 mod edit;
+mod intervals;
 mod legalize;
 mod passes;
 mod refusals;
@@ -15,7 +17,9 @@ use planish_ir::{Module, Rounding};
 
 pub use cache::narrow_caches;
 pub use channels_last::channels_last;
+pub use cut::cut;
 pub use driver::Driver;
+pub use intervals::{Interval, intervals};
 pub use legalize::{Action, Destination, Visit, legalize};
 pub use passes::{NativeCode, Options, PASSES, Pass, Stage};
 pub use refusals::Refusal;

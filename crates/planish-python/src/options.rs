@@ -26,7 +26,7 @@ pub struct Load {
     shape_ranges: Vec<(String, Vec<(usize, usize)>)>,
     size: Vec<(String, (usize, usize))>,
     data_size: Option<usize>,
-    constant: Vec<(String, f64)>,
+    constant: Vec<(String, Vec<f64>)>,
     state: Vec<(String, String)>,
     cache: String,
     channels_last: Vec<String>,
@@ -47,7 +47,7 @@ impl Load {
     pub fn options(self) -> PyResult<LoadOptions> {
         let mut options = LoadOptions::default();
         options.cache = parse("cache", &self.cache)?;
-        (options.shapes, options.constants, options.state) = (self.shape, self.constant, self.state);
+        (options.shapes, options.constant_lists, options.state) = (self.shape, self.constant, self.state);
         let range = |(least, most)| least..=most;
         let ranges = |(name, ranges): (_, Vec<_>)| (name, ranges.into_iter().map(range).collect());
         options.shape_ranges = self.shape_ranges.into_iter().map(ranges).collect();
@@ -67,6 +67,7 @@ pub struct Quantize {
     recipe: String,
     effort: String,
     io: String,
+    port_io: Vec<(String, String)>,
     stream: bool,
     min_sqnr: Option<f64>,
     min_agreement: Option<f64>,
@@ -79,6 +80,9 @@ impl Quantize {
         let mut options = QuantizeOptions::default();
         (options.recipe, options.effort) = (parse("recipe", &self.recipe)?, parse("effort", &self.effort)?);
         (options.io, options.stream) = (parse("io", &self.io)?, self.stream);
+        for (port, io) in self.port_io {
+            options.port_io.push((port, parse("io", &io)?));
+        }
         (options.budget.min_sqnr, options.budget.min_agreement) = (self.min_sqnr, self.min_agreement);
         options.budget.max_drop = self.max_drop;
         options.statistics = self.stats.map(|statistics| statistics.get().0.clone());

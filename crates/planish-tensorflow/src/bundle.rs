@@ -6,14 +6,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
-use planish_import::{Error, Result, ensure};
+use planish_import::{Error, Result, counts, ensure};
 use planish_ir::Tensor;
 use prost::Message;
 
-use crate::proto::{BundleEntry, BundleHeader};
+use crate::proto::{BundleEntry, BundleHeader, ExtentProto};
+use crate::slices::{self, Extent};
 use crate::tensors;
 
 const INDEX: &str = "variables.index";
+const MAX_RANK: usize = 32;
 const FOOTER_BYTES: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 
@@ -45,19 +47,57 @@ impl Bundle {
     }
 
     pub(crate) fn tensor(&self, key: &[u8]) -> Result<Tensor> {
-        let name = String::from_utf8_lossy(key);
-        let missing = || damaged(INDEX, format_args!("it lacks the variable `{name}`"));
-        let entry = self.entries.get(key).and_then(|entry| BundleEntry::decode(entry.clone()).ok());
-        let entry = entry.ok_or_else(missing)?;
-        let (file, shard) = self.shards.get(entry.shard as usize).ok_or_else(missing)?;
+        let name = &String::from_utf8_lossy(key);
+        let entry = self.entry(key, name)?;
+        tensors::inner_dtype(entry.dtype)?;
+        let sizes = tensors::fixed_sizes(&entry.shape)?;
+        let bytes = if entry.slices.is_empty() { self.bytes(&entry, name) } else { self.joined(key, &entry, &sizes) }?;
+        tensors::from_bytes(entry.dtype, sizes, bytes)
+    }
+
+    fn entry(&self, key: &[u8], name: &str) -> Result<BundleEntry> {
+        self.entries.get(key).and_then(|entry| BundleEntry::decode(entry.clone()).ok()).ok_or_else(|| missing(name))
+    }
+
+    fn bytes(&self, entry: &BundleEntry, name: &str) -> Result<Bytes> {
+        let (file, shard) = self.shards.get(entry.shard as usize).ok_or_else(|| missing(name))?;
         let bytes = part(shard, entry.offset as usize, entry.size as usize);
         let bytes = bytes.ok_or_else(|| damaged(file, format_args!("it ends before the variable `{name}` does")))?;
-        tensors::inner_dtype(entry.dtype)?;
         if checksum(&bytes) != entry.checksum {
             return Err(damaged(file, format_args!("the variable `{name}` does not match its checksum")));
         }
-        tensors::from_bytes(entry.dtype, tensors::fixed_sizes(&entry.shape)?, bytes)
+        Ok(bytes)
     }
+
+    /// The bytes of a variable that is stored in [slices](crate::slices).
+    fn joined(&self, key: &[u8], entry: &BundleEntry, sizes: &[usize]) -> Result<Bytes> {
+        let name = &String::from_utf8_lossy(key);
+        let misfit = || damaged(INDEX, format_args!("the slices of the variable `{name}` do not fill it"));
+        let count = |number: i64| Ok::<_, Error>(counts(&[number], "the bounds of a slice")?[0]);
+        let extent = |own: &ExtentProto| Ok((count(own.start)?, own.length.map(count).transpose()?));
+        let (mut parts, mut total) = (Vec::new(), 0);
+        for slice in &entry.slices {
+            let extents = slice.extents.iter().map(extent).collect::<Result<Vec<Extent>>>()?;
+            let bytes = self.bytes(&self.entry(&slices::key(key, &extents), name)?, name)?;
+            total += bytes.len();
+            if extents.len() != sizes.len() || total > self.shards.iter().map(|(_, shard)| shard.len()).sum() {
+                return Err(misfit());
+            }
+            parts.push((extents, bytes));
+        }
+        if !total.is_multiple_of(sizes.iter().copied().fold(1, usize::saturating_mul)) || sizes.len() > MAX_RANK {
+            return Err(misfit());
+        }
+        let mut whole = vec![0; total];
+        for (extents, bytes) in parts {
+            slices::paste(&mut whole, sizes, &extents, &bytes).ok_or_else(misfit)?;
+        }
+        Ok(whole.into())
+    }
+}
+
+fn missing(variable: &str) -> Error {
+    damaged(INDEX, format_args!("it lacks the variable `{variable}`"))
 }
 
 /// CRC-32C, masked as LevelDB stores it.

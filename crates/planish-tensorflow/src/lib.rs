@@ -7,6 +7,7 @@ mod branches;
 mod bundle;
 mod cells;
 mod counters;
+mod cuts;
 mod entry;
 mod frames;
 mod item;
@@ -15,6 +16,7 @@ mod node;
 mod ops;
 mod proto;
 mod routine;
+mod slices;
 mod tensors;
 mod trace;
 mod walk;
@@ -38,16 +40,18 @@ pub struct ReadOptions<'a> {
     /// Sizes for inputs, by name.
     pub shapes: &'a [(String, Vec<usize>)],
     pub ranges: Ranges<'a>,
-    /// Inputs that become constants, by name. Every element gets the value.
-    pub constants: &'a [(String, f64)],
+    /// Inputs that become constants, by name, with one number for all elements or one for each.
+    pub constants: &'a [(String, Vec<f64>)],
     /// Which of a SavedModel's signatures to read, if not the default one.
     pub signature: Option<&'a str>,
-    /// Nodes of a frozen graph that become inputs, as `name` or `name:1`.
+    /// Nodes that become inputs, as `name` or `name:1`.
     pub feeds: &'a [String],
-    /// Nodes of a frozen graph that become the outputs.
+    /// Nodes that become the outputs.
     pub fetches: &'a [String],
     /// The room in lists whose length is only known at run time.
     pub list_capacity: Option<usize>,
+    /// Gives an output whose length depends on data its greatest length, and a count.
+    pub pad_results: bool,
     /// Gives the bytes of a file of variables.
     pub load: fn(&Path) -> io::Result<Bytes>,
 }
@@ -56,7 +60,7 @@ impl Default for ReadOptions<'_> {
     fn default() -> Self {
         let (shapes, ranges, constants, signature, feeds, fetches, list_capacity) = Default::default();
         let load = |path: &Path| fs::read(path).map(Bytes::from);
-        Self { shapes, ranges, constants, signature, feeds, fetches, list_capacity, load }
+        Self { shapes, ranges, constants, signature, feeds, fetches, list_capacity, pad_results: false, load }
     }
 }
 
@@ -83,8 +87,6 @@ pub fn read(path: &Path, options: &ReadOptions) -> Result<Imported> {
 }
 
 fn saved_model(file: &Path, options: &ReadOptions) -> Result<Imported> {
-    let cuts = !(options.feeds.is_empty() && options.fetches.is_empty());
-    ensure!(!cuts, "--feed and --fetch cut a frozen graph; choose a part of a SavedModel with --signature");
     let bytes = fs::read(file).map_err(|error| fault!("cannot read a SavedModel's {SAVED_MODEL} here: {error}"))?;
     let model = proto::SavedModel::decode(Bytes::from(bytes)).map_err(|error| Error::damaged("a SavedModel", error))?;
     let bundle = Bundle::open(&file.with_file_name("variables"), options.load);

@@ -201,4 +201,22 @@ pub(crate) struct BundleEntry {
     pub size: u64,
     #[prost(fixed32, tag = "6")]
     pub checksum: u32,
+    /// If there are any, the data is in the entries of these.
+    #[prost(message, repeated, tag = "7")]
+    pub slices: Vec<SliceProto>,
+}
+
+#[derive(PartialEq, Message)]
+pub(crate) struct SliceProto {
+    #[prost(message, repeated, tag = "1")]
+    pub extents: Vec<ExtentProto>,
+}
+
+#[derive(PartialEq, Message)]
+pub(crate) struct ExtentProto {
+    #[prost(int64, tag = "1")]
+    pub start: i64,
+    /// Absent for the whole axis.
+    #[prost(int64, optional, tag = "2")]
+    pub length: Option<i64>,
 }

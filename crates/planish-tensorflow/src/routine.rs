@@ -11,12 +11,17 @@ use crate::proto::{FunctionDef, NodeDef};
 /// Inside a function an output goes by name. These are the names of every op that has more than one.
 const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("BroadcastGradientArgs", &["r0", "r1"]),
+    ("CombinedNonMaxSuppression", &["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"]),
     ("FusedBatchNorm", &["y"]),
+    ("MaxPoolWithArgmax", &["output", "argmax"]),
+    ("NonMaxSuppressionV4", &["selected_indices", "valid_outputs"]),
+    ("NonMaxSuppressionV5", &["selected_indices", "selected_scores", "valid_outputs"]),
     ("Switch", &["output_false", "output_true"]),
     ("Merge", &["output"]),
     ("TensorArrayV3", &["handle", "flow"]),
     ("TensorListPopBack", &["output_handle", "tensor"]),
     ("TopKV2", &["values", "indices"]),
+    ("Unique", &["y", "idx", "count"]),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

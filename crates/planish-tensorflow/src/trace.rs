@@ -63,7 +63,7 @@ impl<'m> Trace<'m> {
         run: impl FnOnce(&GraphScope<'m>, &[Item]) -> Result<Vec<Item>>,
     ) -> Result<Self> {
         let scope = GraphScope::new(outer.library, name);
-        scope.set_in_body(true);
+        scope.enter_body(None);
         let mut before = slots.clone();
         let mut inputs = Vec::new();
         for (part, value) in slots.parts() {

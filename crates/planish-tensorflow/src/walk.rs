@@ -9,10 +9,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use planish_import::{Emitter, Error, Result, UnsupportedOp, ensure, fault};
+use planish_import::{Emitter, Error, Result, Unsupported, ensure, fault};
 use planish_ir::Value;
 
 use crate::bundle::Bundle;
+use crate::cuts::{Cuts, result_name};
 use crate::frames::{self, Predicates};
 use crate::item::Item;
 use crate::node::Node;
@@ -30,8 +31,8 @@ pub(crate) struct ModelContext<'m> {
     functions: HashMap<&'m str, &'m FunctionDef>,
     pub(crate) bundle: Option<&'m Result<Bundle>>,
     pub(crate) list_capacity: Option<usize>,
-    /// The nodes that were met of each op that has no translation.
-    unsupported: RefCell<BTreeMap<String, BTreeSet<String>>>,
+    /// The nodes that were met whose ops have no translation.
+    unsupported: RefCell<Unsupported>,
     visited: Cell<usize>,
 }
 
@@ -49,8 +50,12 @@ impl<'m> ModelContext<'m> {
 
     /// Takes the list of unsupported ops so far.
     pub(crate) fn take_unsupported(&self) -> Error {
-        let listed = |(op, nodes): (_, BTreeSet<_>)| UnsupportedOp { op, nodes: nodes.into_iter().collect() };
-        Error::UnsupportedOps(self.unsupported.take().into_iter().map(listed).collect())
+        let mut unsupported = self.unsupported.take();
+        // A node is met again each time that its function or its loop is walked.
+        for names in unsupported.ops.values_mut().chain([&mut unsupported.before, &mut unsupported.after]) {
+            *names = names.drain(..).collect::<BTreeSet<_>>().into_iter().collect();
+        }
+        Error::UnsupportedOps(unsupported)
     }
 }
 
@@ -60,6 +65,7 @@ pub(crate) struct GraphScope<'m> {
     pub(crate) emitter: Emitter,
     /// What each variable holds now.
     pub(crate) variables: RefCell<BTreeMap<Rc<str>, Item>>,
+    pub(crate) cuts: RefCell<Cuts<'m>>,
 }
 
 /// Where a node stands among the calls that led to it.
@@ -80,7 +86,7 @@ impl Place {
 
 impl<'m> GraphScope<'m> {
     pub(crate) fn new(library: &'m ModelContext<'m>, name: &str) -> Self {
-        Self { library, emitter: Emitter::new(name), variables: RefCell::default() }
+        Self { library, emitter: Emitter::new(name), variables: RefCell::default(), cuts: RefCell::default() }
     }
 
     pub(crate) fn variable(&self, key: &str) -> Item {
@@ -106,7 +112,7 @@ impl<'m> GraphScope<'m> {
             let visited = self.library.visited.replace(self.library.visited.get() + 1);
             ensure!(visited < MAX_NODES, "the model has more than {MAX_NODES} nodes once functions are inlined");
             if !walk.done.contains_key(&*def.name) {
-                walk.visit(def, caller.inner(&def.name));
+                walk.visit(def, caller);
             }
         }
         Ok(routine.results.iter().filter(|edge| edge.output.is_some()).map(|&edge| walk.item(edge)).collect())
@@ -151,8 +157,29 @@ impl<'m> Walk<'_, 'm> {
         done.guards.clone().into_iter().chain(side).collect()
     }
 
-    fn visit(&mut self, def: &'m NodeDef, place: Place) {
-        let (scope, nodes) = (self.scope, &self.routine.nodes);
+    /// Notes where a cut would be rid of an unsupported node: at what it reads, or if no node computes that, behind it.
+    fn suggest_cut(&self, node: &Node, caller: &Place) {
+        let library = self.scope.library;
+        // A frozen graph is cut only at its outermost nodes.
+        if self.scope.is_in_body() || (library.bundle.is_none() && caller.depth > 0) {
+            return;
+        }
+        let is_computed = |edge: &Edge| {
+            let is_of_inputs = |x| !self.scope.is_weights(x) && self.scope.builder.borrow().producer(x).is_some();
+            edge.output.is_some() && !self.fed.contains_key(edge) && self.item(*edge).tensor().is_ok_and(is_of_inputs)
+        };
+        let named = |edge: Edge| result_name(&caller.inner(edge.node).name, edge.output.unwrap_or(0));
+        let mut unsupported = library.unsupported.borrow_mut();
+        unsupported.before.extend(self.routine.nodes.inputs(node.def).into_iter().filter(is_computed).map(named));
+        let is_first = node.inputs.iter().all(|item| !matches!(item, Item::Failed(_)));
+        match is_first && unsupported.ops.values().flatten().all(|name| *name == node.place.name) {
+            true => unsupported.after.push(node.place.name.clone()),
+            false => unsupported.after.clear(),
+        }
+    }
+
+    fn visit(&mut self, def: &'m NodeDef, caller: &Place) {
+        let (scope, nodes, place) = (self.scope, &self.routine.nodes, caller.inner(&def.name));
         scope.set_source(&place.name);
         let edges = nodes.inputs(def);
         let data = || edges.iter().copied().filter(|edge| edge.output.is_some());
@@ -178,7 +205,10 @@ impl<'m> Walk<'_, 'm> {
                 None => translate(&node, op),
             })
         };
-        let results = results.map_err(|error| node.blame(error));
+        if matches!(results, Err(Error::UnsupportedOps(_))) && ops::find(op).is_none() && frame.is_none() {
+            self.suggest_cut(&node, caller);
+        }
+        let results = scope.cuts.borrow_mut().pass(&node.place.name, def, results.map_err(|error| node.blame(error)));
         for &(exit, variable) in frame.iter().flat_map(|frame| &frame.exits) {
             let results = results.clone().map(|items| vec![items[variable].clone()]);
             self.done.insert(exit, Done { results, guards: guards.clone(), predicate });
@@ -189,9 +219,8 @@ impl<'m> Walk<'_, 'm> {
 
 fn translate(node: &Node, op: &str) -> Result<Vec<Item>> {
     let Some(translator) = ops::find(op) else {
-        let mut unsupported = node.scope.library.unsupported.borrow_mut();
-        unsupported.entry(node.def.op.clone()).or_default().insert(node.place.name.clone());
-        return Err(Error::UnsupportedOps(Vec::new()));
+        node.scope.library.unsupported.borrow_mut().add(&node.def.op, &node.place.name);
+        return Err(Error::UnsupportedOps(Unsupported::default()));
     };
     let is_float64 = ["T", "SrcT", "DstT"].iter().filter_map(|name| node.attribute(name)).any(|ty| ty.dtype == DOUBLE);
     node.in_float64(is_float64, || translator.apply(node))

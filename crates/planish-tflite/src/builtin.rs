@@ -170,11 +170,13 @@ builtins! {
     // The version that takes i32 is unknown to the reference kernels.
     Abs = 101, options 78, versions [1, 2, 3], litert "fqs", micro "fqs";
     SplitV = 102, options 79;
+    Unique = 103, options 80;
     Ceil = 104, options 0, versions [1, 1, 1], litert "f", micro "f";
     ReverseV2 = 105, options 81;
     AddN = 106, options 82;
     GatherNd = 107, options 83, versions [1, 1, 3], litert "fqusilb", micro "fq";
     Cos = 108, options 84, versions [1, 1, 1], litert "f", micro "f";
+    Where = 109, options 85;
     Rank = 110, options 86;
     Elu = 111, options 0, versions [1, 1, 1], litert "fq", micro "fq";
     Quantize = 114, options 89, versions [1, 1, 2], litert "fqus", micro "fqus";
@@ -190,7 +192,7 @@ builtins! {
     BatchMatmul = 126, options 101, versions [1, 2, 3], litert "fqs", micro "fqs";
     Cumsum = 128, options 102, versions [1, 1, 1], litert "fil", micro "f";
     CallOnce = 129, options 103;
-    BroadcastTo = 130, options 104, versions [2, 3, 3], litert "fqusilb", micro "fqusilb";
+    BroadcastTo = 130, options 104;
     Conv3d = 132, options 106, versions [1, 1, 1], litert "f", micro "";
     ReduceAll = 140, options 27, versions [1, 1, 1], litert "b", micro "b";
     Conv3dTranspose = 141, options 106;
@@ -198,6 +200,9 @@ builtins! {
     ReadVariable = 143, options 112;
     AssignVariable = 144, options 113;
     BroadcastArgs = 145, options 0;
+    RandomStandardNormal = 146, options 114;
+    RandomUniform = 148, options 114;
+    Multinomial = 149, options 114;
     Gelu = 150, options 116, versions [1, 2, 2], litert "fqus", micro "";
     DynamicUpdateSlice = 151, options 117, versions [1, 1, 1], litert "fqsi", micro "fqsi";
     Relu0To1 = 152, options 0;

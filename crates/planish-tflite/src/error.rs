@@ -1,4 +1,4 @@
-pub use planish_import::{Error, UnsupportedOp};
+pub use planish_import::{Error, Unsupported};
 pub(crate) use planish_import::{Result, fault};
 
 use crate::flat::OutOfBounds;

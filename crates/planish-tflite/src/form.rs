@@ -116,8 +116,7 @@ pub fn builtin(graph: &Graph, node: &Node) -> Option<Builtin> {
             };
             if spans.iter().zip(x.shape.iter()).all(is_run) { Slice } else { StridedSlice }
         }
-        Op::Broadcast { .. } => BroadcastTo,
-        Op::Tile { .. } => Tile,
+        Op::Broadcast { .. } | Op::Tile { .. } => Tile,
         Op::DepthToSpace { .. } => DepthToSpace,
         Op::SpaceToDepth { .. } => SpaceToDepth,
 

@@ -20,7 +20,7 @@ mod weights;
 mod write;
 
 pub use builtin::{Runtime, imported_ops};
-pub use error::{Error, UnsupportedOp};
+pub use error::{Error, Unsupported};
 pub use extras::Extras;
 pub use legalize::{legalize, push_with_fewer_axes};
 pub use operators::{PlannedOperator, is_operator, is_widened_constant, operators, usual_operator};

@@ -87,6 +87,7 @@ tables! {
     gelu { ; APPROXIMATE: u8 = 0 or 0 }
     mirror_pad { ; IS_SYMMETRIC: i8 = 0 or 0 }
     cumsum { ; EXCLUSIVE: u8 = 0 or 0, REVERSE: u8 = 1 or 0 }
+    random { ; SEED: u64 = 0 or 0, SECOND_SEED: u64 = 1 or 0 }
     repeat { ; CONDITION: i32 = 0 or 0, BODY: i32 = 1 or 0 }
     branch { ; THEN: i32 = 0 or 0, ELSE: i32 = 1 or 0 }
     call_once { ; SUBGRAPH: i32 = 0 or 0 }

@@ -76,6 +76,8 @@ choice! {
         Float = "float",
         /// They become integers, and the caller converts.
         Quantized = "quantized",
+        /// They become the uint8 of the same scale, as cameras give it and some accelerators want it.
+        Uint8 = "uint8",
     }
 }
 

@@ -12,14 +12,14 @@ pub(super) struct OnnxEmitter {
     shared: planish_import::Emitter,
     /// The file's element type of each stored constant and each float64 value. The graph may lack that type.
     stored_types: RefCell<HashMap<Value, i32>>,
-    /// How many elements of a mask are true.
-    pub(super) mask_counts: RefCell<HashMap<Value, Value>>,
+    /// The tensors of each sequence, by the value that stands for it. The graph has no sequences.
+    sequences: RefCell<HashMap<Value, Vec<Value>>>,
 }
 
 impl OnnxEmitter {
     pub(super) fn new() -> Self {
         let shared = planish_import::Emitter::new("main");
-        Self { shared, stored_types: RefCell::default(), mask_counts: RefCell::default() }
+        Self { shared, stored_types: RefCell::default(), sequences: RefCell::default() }
     }
 
     pub(super) fn stored_constant(&self, tensor: Tensor, code: i32) -> Result<Value> {
@@ -50,8 +50,24 @@ impl OnnxEmitter {
         self.stored_types.borrow_mut().extend(floats.map(|&value| (value, code::DOUBLE)));
     }
 
-    pub(super) fn finish(self, pads_results: bool) -> Result<Graph> {
-        if pads_results { self.shared.finish_padded() } else { self.shared.finish() }
+    /// A value that stands for a sequence of these tensors.
+    pub(super) fn new_sequence(&self, elements: Vec<Value>) -> Value {
+        let handle = self.constant(Tensor::scalar(0));
+        self.sequences.borrow_mut().insert(handle, elements);
+        handle
+    }
+
+    /// The tensors of `x`, if it stands for a sequence.
+    pub(super) fn sequence(&self, x: Value) -> Option<Vec<Value>> {
+        self.sequences.borrow().get(&x).cloned()
+    }
+
+    pub(super) fn is_sequence(&self, x: Value) -> bool {
+        self.sequences.borrow().contains_key(&x)
+    }
+
+    pub(super) fn finish(self) -> Result<Graph> {
+        self.shared.finish()
     }
 }
 

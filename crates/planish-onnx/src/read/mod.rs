@@ -1,5 +1,6 @@
 //! From an ONNX file to a graph.
 
+mod cut;
 mod emit;
 mod node;
 mod ops;
@@ -7,6 +8,7 @@ mod ports;
 mod quantized;
 mod tensors;
 mod walk;
+mod wiring;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -30,8 +32,12 @@ pub struct ReadOptions<'a> {
     /// Sizes for inputs, by name. They also bind the symbols that those inputs share with others.
     pub shapes: &'a [(String, Vec<usize>)],
     pub ranges: Ranges<'a>,
-    /// Inputs that become constants, by name. Every element gets the value.
-    pub constants: &'a [(String, f64)],
+    /// Inputs that become constants, by name, with one number for all elements or one for each.
+    pub constants: &'a [(String, Vec<f64>)],
+    /// Tensors or nodes that become inputs.
+    pub feeds: &'a [String],
+    /// Tensors or nodes that become the outputs.
+    pub fetches: &'a [String],
     /// Gives an output whose length depends on data its greatest length, and a count.
     pub pad_results: bool,
     /// The most for a size that depends on data and has no bound of its own.
@@ -50,6 +56,8 @@ impl Default for ReadOptions<'_> {
             shapes: &[],
             ranges: Ranges::default(),
             constants: &[],
+            feeds: &[],
+            fetches: &[],
             pad_results: false,
             data_size: None,
             path: Path::new("model.onnx"),
@@ -68,7 +76,8 @@ pub struct Imported {
 
 pub fn read(file: impl Into<Bytes>, options: &ReadOptions) -> Result<Imported> {
     let (model, shared_file) = decode(file.into())?;
-    let (mut graph, data_files) = walk::import(&model, options)?;
+    let is_whole = options.feeds.is_empty() && options.fetches.is_empty();
+    let (mut graph, data_files) = if is_whole { walk::import(&model, options) } else { cut::import(&model, options) }?;
     // Most weights have been transposed or unpacked by now.
     if let Some(file) = shared_file {
         graph.release(&file, MAX_UNUSED_BYTES);

@@ -139,6 +139,12 @@ impl<'a> Node<'a> {
 
     /// An input that keeps its scale if it has one: for ops that move or dequantize elements.
     pub(super) fn stored(&self, index: usize) -> Result<Value> {
+        let input = self.tensor_or_sequence(index)?;
+        ensure!(!self.is_sequence(input), "input {index} is a sequence, and must be a tensor");
+        Ok(input)
+    }
+
+    pub(super) fn tensor_or_sequence(&self, index: usize) -> Result<Value> {
         self.inputs.get(index).copied().flatten().ok_or_else(|| fault!("input {index} is missing"))
     }
 

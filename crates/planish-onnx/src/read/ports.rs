@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use planish_import::{Filler, Inputs};
-use planish_ir::{DType, Dim, Elem, Graph, Quant, Shape, Size, Type, Value};
+use planish_import::Inputs;
+use planish_ir::{DType, Dim, Elem, Graph, Quant, Shape, Type, Value};
 
 use super::ReadOptions;
 use super::emit::OnnxEmitter;
@@ -50,8 +50,8 @@ pub(super) fn inputs<'m>(
         let name = input.name.as_str();
         emitter.set_source(name);
         let dtype = dtype(input).map_err(|error| fault!("input `{name}`: {error}"))?;
-        let value = if let Some(&(_, value)) = options.constants.iter().rfind(|(given, _)| given == name) {
-            emitter.constant_input(name, &Type::new(dtype, shape), value)?
+        let value = if let Some((_, numbers)) = options.constants.iter().rfind(|(given, _)| given == name) {
+            emitter.constant_input(name, &Type::new(dtype, shape), numbers)?
         } else {
             // One flag settles all inputs that share its symbols.
             if shape.symbols().filter(|&symbol| settled.insert(symbol.clone())).count() > 0 {
@@ -135,55 +135,38 @@ fn annotation(emitter: &OnnxEmitter, graph: &GraphProto, port: &str, scope: &Sco
     Quant::per_tensor(scale? as f32, zero_point? as i32).ok()
 }
 
-pub(super) fn outputs(emitter: &OnnxEmitter, graph: &GraphProto, options: &ReadOptions, scope: &Scope) -> Result<()> {
+/// A sequence gives an output for each of its tensors: `NAME_0`, `NAME_1` and so on.
+pub(super) fn outputs(emitter: &OnnxEmitter, graph: &GraphProto, scope: &Scope) -> Result<()> {
     ensure!(!graph.output.is_empty(), "the model has no outputs");
-    let mut counts = Vec::new();
     for output in &graph.output {
         let name = &output.name;
         emitter.set_source(name);
-        let mut define = || {
-            let mut value = scope.value(name)?;
-            if options.pad_results
-                && let Some((whole, count)) = padded(emitter, value)?
-            {
-                counts.push((name, count));
-                value = whole;
-            }
-            let value = match annotation(emitter, graph, name, scope) {
-                Some(quant) if emitter.dtype(value).is_integer() => emitter.with_meaning(value, quant)?,
-                _ => emitter.plain(value)?,
+        let define = || {
+            let value = scope.value(name)?;
+            let Some(elements) = emitter.sequence(value) else {
+                return tensor_output(emitter, output, value, annotation(emitter, graph, name, scope));
             };
-            let (found, is_typed) = (emitter.dtype(value), output.tensor_type().is_some_and(|ty| ty.elem_type != 0));
-            let declared = if is_typed { dtype(output)? } else { found };
-            let agrees = found == declared || (found, declared) == (DType::F32, DType::F16);
-            ensure!(agrees, "it is declared as {declared}, but computed as {found}");
-            emitter.output(name, emitter.cast(value, declared)?);
-            Ok(())
+            elements.into_iter().enumerate().try_for_each(|(index, element)| {
+                let port = ValueInfo { name: format!("{name}_{index}"), ..ValueInfo::default() };
+                tensor_output(emitter, &port, element, None)
+            })
         };
         define().map_err(|error| fault!("output `{name}`: {error}"))?;
     }
-    for (output, count) in counts {
-        let name = format!("{output}_count");
-        let is_free = graph.input.iter().chain(&graph.output).all(|port| port.name != name);
-        ensure!(is_free, "the count of output `{output}` needs the name `{name}`, which is taken");
-        emitter.set_source(&name);
-        emitter.output(&name, emitter.unsqueeze(emitter.size_as(count, DType::I32)?, 0)?);
-    }
-    Ok(())
+    emitter.output_counts()
 }
 
-/// If a length of `x` depends on data: `x` at the greatest length, and the true one.
-fn padded(emitter: &OnnxEmitter, x: Value) -> Result<Option<(Value, Size)>> {
-    let shape = emitter.shape(x);
-    let axis = match (0..shape.rank()).filter(|&axis| emitter.depends_on_data(&shape[axis])).collect::<Vec<_>>()[..] {
-        [] => return Ok(None),
-        [axis] => axis,
-        _ => return Err(fault!("several sizes of {shape} depend on data, and a count tells one; drop --pad-results")),
+fn tensor_output(emitter: &OnnxEmitter, port: &ValueInfo, value: Value, quant: Option<Quant>) -> Result<()> {
+    let value = emitter.padded_output(&port.name, value)?;
+    let value = match quant {
+        Some(quant) if emitter.dtype(value).is_integer() => emitter.with_meaning(value, quant)?,
+        _ => emitter.plain(value)?,
     };
-    let count = shape[axis].size();
-    let greatest = emitter.at_most_data(&count);
-    let is_index = matches!(emitter.dtype(x), DType::I32 | DType::I64);
-    let filler = Filler::Number(if is_index { -1.0 } else { 0.0 });
-    let whole = emitter.pad_axis_by(emitter.plain(x)?, axis, (Size::ZERO, greatest - &count), filler)?;
-    Ok(Some((whole, count)))
+    let (found, is_typed) = (emitter.dtype(value), port.tensor_type().is_some_and(|ty| ty.elem_type != 0));
+    let declared = if is_typed { dtype(port) } else { Ok(found) };
+    let declared = declared.map_err(|error| fault!("{error}; name other outputs with --fetch"))?;
+    let agrees = found == declared || (found, declared) == (DType::F32, DType::F16);
+    ensure!(agrees, "it is declared as {declared}, but computed as {found}");
+    emitter.output(&port.name, emitter.cast(value, declared)?);
+    Ok(())
 }

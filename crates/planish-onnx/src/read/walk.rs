@@ -1,8 +1,9 @@
-//! Visits the nodes in order, inlining functions and the branches of `If` that are sure to be taken.
+//! Visits each node after those that it reads, inlining functions and the branches of `If` that are sure to be taken.
 
 mod flow;
+mod unrolled;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use planish_ir::{Graph, Shape, Value};
@@ -10,10 +11,10 @@ use planish_ir::{Graph, Shape, Value};
 use super::emit::OnnxEmitter;
 use super::node::{Attributes, Node};
 use super::tensors::TensorReader;
-use super::{ReadOptions, ops, ports};
+use super::{ReadOptions, ops, ports, wiring};
 use crate::error::{Result, damaged, ensure, fault};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSet, TensorProto};
-use crate::{Error, UnsupportedOp};
+use crate::{Error, Unsupported};
 
 /// A later opset may give an op another meaning.
 const NEWEST_OPSET: i64 = 29;
@@ -36,16 +37,18 @@ fn import_for(model: &ModelProto, options: &ReadOptions, shapes_of: &ports::Shap
         declared: ports::DeclaredShapes::of(graph),
         visited: 0,
     };
-    walker.emitter.set_data_size(options.data_size);
-    walker.check_supported(&graph.node)?;
-    let opset = opset(&model.opset_import)?.ok_or_else(|| damaged("it names no opset"))?;
-    let mut scope = Scope { opset, ..Scope::default() };
+    walker.emitter.set_data_sizes(options.data_size, options.pad_results);
+    walker.check_supported(&graph.node).map_err(|_| walker.refusal(graph))?;
+    // A model may use only the ops of another domain.
+    let opset = opset(&model.opset_import)?.or(model.opset_import.first().map(|_| NEWEST_OPSET));
+    let mut scope = Scope { opset: opset.ok_or_else(|| damaged("it names no opset"))?, ..Scope::default() };
     walker.initializers(graph, &mut scope)?;
     let open = ports::inputs(&walker.emitter, graph, options, shapes_of, &mut scope)?;
-    let body =
-        walker.nodes(&graph.node, &mut scope).and_then(|()| ports::outputs(&walker.emitter, graph, options, &scope));
-    body.map_err(|error| error.with_open_sizes(&open))?;
-    Ok((walker.emitter.finish(options.pad_results)?, walker.tensors.files.into_keys().collect()))
+    match walker.nodes(&graph.node, &mut scope).and_then(|()| ports::outputs(&walker.emitter, graph, &scope)) {
+        Err(Error::UnsupportedOps(_)) => Err(walker.refusal(graph)),
+        Err(error) => Err(error.with_open_sizes(&open)),
+        Ok(()) => Ok((walker.emitter.finish()?, walker.tensors.files.into_keys().collect())),
+    }
 }
 
 fn is_standard(domain: &str) -> bool {
@@ -109,22 +112,44 @@ impl<'m> Walker<'m> {
         self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload)).copied()
     }
 
-    /// Lists every op that has no translation, here and in the functions that are called.
-    fn check_supported(&self, nodes: &'m [NodeProto]) -> Result<()> {
-        let (mut bodies, mut seen) = (vec![nodes], HashSet::new());
-        let mut missing = BTreeMap::<String, Vec<String>>::new();
-        while let Some(body) = bodies.pop() {
-            for node in body {
-                let op = op_name(node);
+    fn is_supported(&self, node: &NodeProto) -> bool {
+        let op = op_name(node);
+        self.function(node).is_some() || ops::find(&op).is_some() || ops::STRUCTURAL.contains(&op.as_str())
+    }
+
+    /// The ops that have no translation, among these nodes and in the functions that they call. A branch that is never
+    /// taken may have any op, so the graphs of attributes count only `with_bodies`.
+    fn unsupported(&self, nodes: &'m [NodeProto], with_bodies: bool) -> Unsupported {
+        let (mut lists, mut seen, mut unsupported) = (vec![nodes], HashSet::new(), Unsupported::default());
+        while let Some(list) = lists.pop() {
+            for node in list {
                 if let Some(function) = self.function(node) {
-                    bodies.extend(seen.insert((op, &node.overload)).then_some(&*function.node));
-                } else if ops::find(&op).is_none() && !ops::STRUCTURAL.contains(&op.as_str()) {
-                    missing.entry(op).or_default().push(node_name(node).to_owned());
+                    lists.extend(seen.insert((op_name(node), &node.overload)).then_some(&*function.node));
+                } else if !self.is_supported(node) {
+                    unsupported.add(&op_name(node), node_name(node));
+                } else if with_bodies {
+                    lists.extend(wiring::bodies(node).map(|body| &*body.node));
                 }
             }
         }
-        let missing: Vec<_> = missing.into_iter().map(|(op, nodes)| UnsupportedOp { op, nodes }).collect();
-        if missing.is_empty() { Ok(()) } else { Err(Error::UnsupportedOps(missing)) }
+        unsupported
+    }
+
+    fn check_supported(&self, nodes: &'m [NodeProto]) -> Result<()> {
+        let unsupported = self.unsupported(nodes, false);
+        if unsupported.ops.is_empty() { Ok(()) } else { Err(Error::UnsupportedOps(unsupported)) }
+    }
+
+    /// Lists all of a model's unsupported ops. If none lies in a function or a body, it also tells where to cut.
+    fn refusal(&self, graph: &'m GraphProto) -> Error {
+        let mut unsupported = self.unsupported(&graph.node, true);
+        let outermost = graph.node.iter().filter(|node| !self.is_supported(node)).count();
+        if unsupported.ops.values().map(Vec::len).sum::<usize>() == outermost {
+            let [inputs, outputs] = [&graph.input, &graph.output].map(|ports| wiring::names(ports));
+            let cuts = wiring::of(&graph.node).around(|at| self.is_supported(&graph.node[at]), &inputs, &outputs);
+            [unsupported.before, unsupported.after] = cuts.map(|names| names.into_iter().map(str::to_owned).collect());
+        }
+        Error::UnsupportedOps(unsupported)
     }
 
     fn constant(&mut self, proto: &TensorProto) -> Result<Value> {
@@ -141,12 +166,17 @@ impl<'m> Walker<'m> {
 
     fn nodes(&mut self, nodes: &'m [NodeProto], scope: &mut Scope<'m>) -> Result<()> {
         ensure!(scope.depth <= MAX_DEPTH, "functions and branches nest more than {MAX_DEPTH} deep");
-        for node in nodes {
-            self.visited += 1;
-            ensure!(self.visited <= MAX_NODES, "the model has more than {MAX_NODES} nodes once functions are inlined");
+        for node in wiring::of(nodes).order(0..nodes.len(), &[]).into_iter().map(|at| &nodes[at]) {
+            self.count_visit()?;
             let (op, name) = (op_name(node), format!("{}{}", scope.prefix, node_name(node)));
             self.node(node, &op, &name, scope).map_err(|error| error.at(&op, &name))?;
         }
+        Ok(())
+    }
+
+    fn count_visit(&mut self) -> Result<()> {
+        self.visited += 1;
+        ensure!(self.visited <= MAX_NODES, "the model has more than {MAX_NODES} nodes once functions are inlined");
         Ok(())
     }
 

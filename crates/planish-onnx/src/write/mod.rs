@@ -135,7 +135,10 @@ fn encode(mut model: ModelProto) -> Result<Vec<u8>> {
 fn model_proto(module: &Module, metadata: &Metadata, dialect: Dialect) -> Result<ModelProto> {
     ensure!(OPSETS.contains(&dialect.opset), "opsets {} to {} can be written", OPSETS.start(), OPSETS.end());
     ensure!(module.functions.len() == 1, "an ONNX file has one entry point, but the model has several");
-    ensure!(module.main().state().is_empty(), "an ONNX file cannot keep state; write .tflite, or leave --state out");
+    ensure!(
+        module.main().state().is_empty(),
+        "an ONNX file cannot keep state; write .tflite, leave --state out, or make random numbers inputs with --feed"
+    );
     let graph = legalize::legalize(module.main(), dialect)?;
     let mut writer = Writer::new(&graph, dialect, File::new(&graph));
     writer.inputs();

@@ -131,7 +131,10 @@ fn what_is_not_understood_is_refused() {
     assert_mentions(&unknown.error(), &["Relu node `y`", "`ceiling`"]);
     let future = model.clone().node("y = Relu x").proto(99);
     assert_mentions(&read(&future, &ReadOptions::default()).unwrap_err(), &["opset 99"]);
-    assert_mentions(&model.node("y = Relu later").node("later = Relu y").error(), &["`later` is used before"]);
+    assert_mentions(
+        &model.node("y = Relu later").node("later = Relu y").error(),
+        &["node `later`: `y` is used before"],
+    );
 }
 
 #[test]

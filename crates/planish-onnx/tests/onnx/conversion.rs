@@ -121,7 +121,8 @@ fn an_if_on_a_fixed_input_is_inlined() {
         .node("is_wide = Equal rate wide")
         .node_with("y = If is_wide", [branch("then_branch", "Neg"), branch("else_branch", "Mystery")])
         .outputs("y");
-    let fixed = |rate| model.read_with(&ReadOptions { constants: &[("rate".into(), rate)], ..Default::default() });
+    let fixed =
+        |rate| model.read_with(&ReadOptions { constants: &[("rate".into(), vec![rate])], ..Default::default() });
     assert_eq!(run(&fixed(16000.0).unwrap(), &[Tensor::vector(vec![3f32])])[0].to_f64(), [-3.0]);
     assert_mentions(&fixed(8000.0).unwrap_err(), &["Mystery at `inner`"]);
     assert_mentions(&fixed(0.5).unwrap_err(), &["input `rate` holds i64"]);

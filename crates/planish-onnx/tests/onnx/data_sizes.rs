@@ -189,7 +189,7 @@ fn a_slice_may_begin_and_end_where_the_data_says() {
 }
 
 #[test]
-fn a_branch_may_use_such_a_size_but_not_make_one() {
+fn a_branch_may_use_such_a_size_and_make_one() {
     let branching = |node| {
         let branches = ["then_branch", "else_branch"].map(|name| {
             let graph = Model::default().node(node).outputs("inner").0;
@@ -199,10 +199,16 @@ fn a_branch_may_use_such_a_size_but_not_make_one() {
     };
     let inputs = [counting(&[3]), Tensor::from_bytes(DType::Bool, vec![], vec![1u8]).unwrap()];
     assert_eq!(branching("inner = Neg found").run(&inputs), [-1.0, -2.0]);
-    assert_mentions(
-        &branching("inner = NonZero found").error(),
-        &["NonZero node `inner`", "inside a loop or a branch"],
-    );
+    assert_eq!(branching("inner = NonZero found").run(&inputs), [0.0, 0.0, 0.0, 1.0]);
+}
+
+#[test]
+fn a_loop_may_not_make_such_a_size() {
+    let body = Model::default().input("turn", DType::I64, "").input("goes_on", DType::Bool, "");
+    let body = body.node("inner = NonZero found").outputs("goes_on inner").0;
+    let body = Attribute { name: "body".into(), g: Some(body.into()), ..Default::default() };
+    let model = finder("3").constant("turns", Tensor::scalar(2i64)).node_with("y = Loop turns _", [body]);
+    assert_mentions(&model.outputs("y").error(), &["NonZero node `inner`", "inside a loop or a branch"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod fused;
 mod metadata;
 mod open_files;
 mod ops;
+mod pipelines;
 mod quantized;
 mod read_open;
 mod runtimes;

@@ -43,7 +43,8 @@ fn flags_join_and_part_first_axes() {
 fn an_input_that_becomes_a_constant_takes_the_batch() {
     let model = Model::default().input("x", DType::F32, "?,2").input("extra", DType::F32, "?,2");
     let model = model.node_with("y = Concat x extra", [Attribute::int("axis", 0)]).outputs("y");
-    let module = model.read_with(&ReadOptions { constants: &[("extra".into(), 7.0)], ..Default::default() }).unwrap();
+    let module =
+        model.read_with(&ReadOptions { constants: &[("extra".into(), vec![7.0])], ..Default::default() }).unwrap();
     let outputs = planish_interp::run(module.main(), &[Tensor::new([1, 2], vec![1f32, 2.0])]).unwrap();
     assert_eq!(outputs[0].to_f64(), [1.0, 2.0, 7.0, 7.0]);
 }

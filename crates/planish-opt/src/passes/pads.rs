@@ -2,10 +2,11 @@
 //!
 //! A `pad` copies a whole image to give it a border, which a convolution or a pool can imagine for nothing. So
 //! `conv(pad(x, 1))` becomes a `conv` with a padding of 1. A causal convolution that pads both ends and then crops one
-//! becomes one that pads only the start.
+//! becomes one that pads only the start. A reshape may stand between the two, as where one spatial axis is made two.
 
-use planish_ir::{Node, Op, Padding, Value, Window};
+use planish_ir::{Dim, Node, Op, Padding, Value, Window};
 
+use crate::axes::{self, ONE};
 use crate::edit::Skip::{self, Because, NoMatch};
 use crate::edit::{Editor, OrRefuse, Rule, only_if, require};
 
@@ -32,10 +33,15 @@ fn merge(edit: &mut Editor, root: &Node) -> Result<Value, Skip> {
 /// `conv(pad(x, 0)) => conv(x)`, and `max_pool(pad(x, c)) => max_pool(x)` if no element is below `c`.
 fn into_window(edit: &mut Editor, root: &Node) -> Result<Value, Skip> {
     only_if(matches!(root.op, Op::Conv { .. } | Op::MaxPool { .. }))?;
-    let pad = edit.definition(root.inputs[0])?;
-    let Op::Pad { pads, value } = &pad.op else { return Err(NoMatch) };
+    let pad = before_reshape(edit, root.inputs[0])?;
+    let Op::Pad { pads: own, value } = &pad.op else { return Err(NoMatch) };
+    let (padded, mut shape) = (&edit.ty(pad.result()).shape, edit.ty(root.inputs[0]).shape.to_vec());
+    let (x, mut op, mut pads) = (pad.inputs[0], root.op.clone(), vec![(0, 0); shape.len()]);
+    for axis in (0..own.len()).filter(|&axis| own[axis] != (0, 0)) {
+        let moved = moved_axis(padded, &edit.ty(root.inputs[0]).shape, axis).ok_or(NoMatch)?;
+        (pads[moved], shape[moved]) = (own[axis], edit.ty(x).shape[axis].clone());
+    }
     let [(0, 0), spatial @ .., (0, 0)] = &pads[..] else { return Err(NoMatch) };
-    let (x, mut op) = (pad.inputs[0], root.op.clone());
     let (window, kernel) = match &mut op {
         Op::Conv { window, input_zero_point: 0, .. } => {
             require(value.0 == 0.0, "the pad before it adds another value than zero")?;
@@ -49,7 +55,7 @@ fn into_window(edit: &mut Editor, root: &Node) -> Result<Value, Skip> {
     };
     let own_pads = explicit_pads(edit, root, window, &kernel).ok_or(Because(OPEN_PADDING))?;
     window.padding = Padding::Explicit(sum(&own_pads, spatial));
-    let inputs = [&[x], &root.inputs[1..]].concat();
+    let inputs = [&[edit.reshape(x, shape)?], &root.inputs[1..]].concat();
     edit.push_like(root, op, &inputs).or_refuse("the pad before it is too wide for the window")
 }
 
@@ -57,22 +63,36 @@ fn into_window(edit: &mut Editor, root: &Node) -> Result<Value, Skip> {
 fn crop_into_conv(edit: &mut Editor, root: &Node) -> Result<Value, Skip> {
     let Op::Slice { spans } = &root.op else { return Err(NoMatch) };
     only_if(spans.iter().all(|span| span.step == 1))?;
-    let conv = edit.definition(root.inputs[0])?;
+    let conv = before_reshape(edit, root.inputs[0])?;
     let mut op = conv.op.clone();
     let Op::Conv { window, .. } = &mut op else { return Err(NoMatch) };
-    let (whole, cropped) = (&edit.ty(conv.result()).shape, &edit.ty(root.result()).shape);
-    only_if(whole.first() == cropped.first() && whole.last() == cropped.last())?;
+    let (whole, cropped) = (&edit.ty(root.inputs[0]).shape, edit.ty(root.result()).shape.clone());
     let mut pads = explicit_pads(edit, &conv, window, &conv_kernel(edit, &conv)).ok_or(NoMatch)?;
-    for (axis, (before, after)) in pads.iter_mut().enumerate() {
-        let (size, stride) = (whole[axis + 1].fixed().ok_or(NoMatch)?, window.strides[axis]);
-        let (first, count) = spans[axis + 1].resolve(size).ok_or(NoMatch)?;
+    for axis in (0..spans.len()).filter(|&axis| whole[axis] != cropped[axis]) {
+        let moved = moved_axis(whole, &edit.ty(conv.result()).shape, axis);
+        let spatial = moved.and_then(|moved| moved.checked_sub(1)).ok_or(NoMatch)?;
+        let ((before, after), size) = pads.get_mut(spatial).zip(whole[axis].fixed()).ok_or(NoMatch)?;
+        let ((first, count), stride) = (spans[axis].resolve(size).ok_or(NoMatch)?, window.strides[spatial]);
         let dropped_at_end = size - first - count;
         *before = before.checked_sub(first * stride).ok_or(NoMatch)?;
         *after = after.checked_sub(dropped_at_end * stride).ok_or(NoMatch)?;
     }
-    require(edit.has_one_use(conv.result()), "the convolution that it crops has other readers")?;
+    let is_private = edit.has_one_use(conv.result()) && edit.has_one_use(root.inputs[0]);
+    require(is_private, "the convolution that it crops has other readers")?;
     window.padding = Padding::Explicit(pads);
-    edit.push_like(&conv, op, &conv.inputs).or_refuse("the crop leaves no whole window")
+    let narrower = edit.push_like(&conv, op, &conv.inputs).or_refuse("the crop leaves no whole window")?;
+    edit.reshape(narrower, cropped)
+}
+
+/// The node that gives a value, or what is reshaped to it.
+fn before_reshape(edit: &Editor, value: Value) -> Result<Node, Skip> {
+    let node = edit.definition(value)?;
+    if matches!(node.op, Op::Reshape { .. }) { edit.definition(node.inputs[0]) } else { Ok(node) }
+}
+
+/// Where an axis stands in another shape of the same elements, if it is whole there.
+fn moved_axis(from: &[Dim], to: &[Dim], axis: usize) -> Option<usize> {
+    if from == to { Some(axis) } else { axes::after_reshape(from, to, axis).filter(|_| from[axis] != ONE) }
 }
 
 fn lower_bound(edit: &Editor, x: Value) -> f32 {

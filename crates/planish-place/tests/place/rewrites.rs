@@ -38,16 +38,25 @@ fn a_mean_becomes_pools_that_fit() {
 
 #[test]
 fn high_ranks_are_squeezed_and_the_reshapes_between_cancel() {
-    let graph = graph(
-        "func @main(%x: f32[2,3,8,16,32], %z: f32[2,3,8,16,32]) {
-          %sum = add %x, %z
-          %bent = tanh %sum
-          %y = reduce_sum %bent {axes=[3]}
-          return %y
-        }",
-    );
-    let placement = check(&graph, shipped("litert-gpu"), "squeeze-ranks", 1e-5);
+    let chain = |shape: &str, last: &str| {
+        graph(&format!(
+            "func @main(%x: f32[{shape}], %z: f32[{shape}]) {{
+              %sum = add %x, %z
+              %bent = tanh %sum
+              %y = {last}
+              return %y
+            }}"
+        ))
+    };
+    let flat = "{ names = ['ADD', 'TANH', 'EXP', 'RESHAPE'], types = ['f32'], limits = { rank = { max = 2 } } }";
+    let placement = check(&chain("6,8,16,32", "exp %bent"), accelerator("a", flat), "squeeze-ranks", 1e-5);
     assert_eq!(placement.split.parts().len(), 3);
+
+    // A written file has no more than four axes to begin with.
+    let placement = place(&chain("2,3,8,16,32", "reduce_sum %bent {axes=[3]}"), &[shipped("litert-gpu")]);
+    let mut refused = placement.split.ops.iter().filter(|placed| placed.refusals[1].is_some());
+    assert!(refused.all(|placed| placed.op.names == ["RESHAPE"]), "{:?}", assigned(&placement));
+    assert_eq!((placement.rewrites.len(), placement.split.parts().len()), (0, 3));
 }
 
 fn conv(side: usize, kernel: usize, stride: usize, padding: Padding) -> Graph {

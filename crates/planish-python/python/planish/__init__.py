@@ -15,6 +15,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
+import numpy as np
+
 from planish import _native, _samples
 from planish._errors import Error, ModelError, ModelWarning, SamplesError, UsageError
 from planish._native import Compiled
@@ -56,7 +58,7 @@ def load(
     shape: Mapping[str, Sequence[int | tuple[int, int]]] | None = None,
     size: Mapping[str, int | tuple[int, int]] | None = None,
     data_size: int | None = None,
-    constant: Mapping[str, float] | None = None,
+    constant: Mapping[str, float | Sequence[float]] | None = None,
     state: Mapping[str, str] | None = None,
     cache: str = "same",
     channels_last: Sequence[str] = (),
@@ -86,7 +88,7 @@ def load(
         "shape_ranges": [(name, axes) for name, axes in ranges.items() if name not in fixed],
         "size": [(name, _range(value)) for name, value in (size or {}).items()],
         "data_size": data_size,
-        "constant": list((constant or {}).items()),
+        "constant": [(name, np.ravel(numbers).astype(float).tolist()) for name, numbers in (constant or {}).items()],
         "state": list((state or {}).items()),
         "cache": cache,
         "channels_last": channels_last,
@@ -107,7 +109,7 @@ def quantize(
     *,
     recipe: _samples.Path = "default",
     effort: str = "full",
-    io: str = "float",
+    io: str | Mapping[str, str] = "float",
     stream: bool = False,
     min_sqnr: float | Literal["off"] | None = None,
     min_agreement: float | None = None,
@@ -123,13 +125,16 @@ def quantize(
     is an error, and so is an output under 10 dB unless `min_sqnr` is lower or "off". `stats`, from `calibrate` or its
     files, are merged and give the ranges; `calibration` is then optional. `runtime` and `opset` are as for `save`, and
     decide which types may be used.
+
+    `io` is "float", "quantized" or "uint8" for all inputs and outputs, or maps their names to those. "*" names the rest.
     """
     parts = [stats] if isinstance(stats, Statistics | str | os.PathLike) else stats
     natives = [part._native if isinstance(part, Statistics) else _native.Statistics.load(part) for part in parts]
     options = {
         "recipe": os.fspath(recipe),
         "effort": effort,
-        "io": io,
+        "io": io if isinstance(io, str) else io.get("*", "float"),
+        "port_io": [] if isinstance(io, str) else [(port, kind) for port, kind in io.items() if port != "*"],
         "stream": stream,
         "min_sqnr": -math.inf if min_sqnr == "off" else min_sqnr,
         "min_agreement": min_agreement,

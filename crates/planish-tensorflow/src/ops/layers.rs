@@ -4,7 +4,7 @@ use planish_import::{Result, counts, ensure, fault};
 use planish_ir::{Coordinates, DType, Filter, Op, Padding, ReduceOp, Resize, UnaryOp, Value, Window};
 
 use super::OpRow;
-use super::Translator::One;
+use super::Translator::{Many, One};
 use crate::node::Node;
 
 pub(super) const OPS: &[OpRow] = &[
@@ -19,6 +19,7 @@ pub(super) const OPS: &[OpRow] = &[
     ("LogSoftmax", One(|n| n.push(Op::LogSoftmax, &[n.input(0)?]))),
     ("MatMul", One(|n| matmul(n, ["transpose_a", "transpose_b"]))),
     ("MaxPool MaxPool3D MaxPoolV2", One(|n| pool(n, |kernel, window| Op::MaxPool { kernel, window }))),
+    ("MaxPoolWithArgmax", Many(max_pool_with_indexes)),
     ("ResizeBilinear", One(|n| resize(n, n.cast(n.input(0)?, DType::F32)?, Filter::Linear))),
     ("ResizeNearestNeighbor", One(|n| resize(n, n.input(0)?, Filter::HalfUp))),
     ("Softmax", One(|n| n.push(Op::Softmax { beta: 1.0.into() }, &[n.input(0)?]))),
@@ -72,6 +73,20 @@ pub(super) fn window(n: &Node) -> Result<Window> {
 
 fn pool(n: &Node, op: fn(Vec<usize>, Window) -> Op) -> Result<Value> {
     channels_last(n, n.input(0)?, |x| n.push(op(window_sizes(n, "ksize", 1)?, window(n)?), &[x]))
+}
+
+/// Also gives the row-major index of each maximum, in its image or in the whole batch.
+fn max_pool_with_indexes(n: &Node) -> Result<Vec<Value>> {
+    let (x, maxima) = (n.input(0)?, pool(n, |kernel, window| Op::MaxPool { kernel, window })?);
+    let (shape, last) = (n.shape(x), n.rank(x) - 1);
+    let axes = window(n)?.open_axes(&shape[1..last], &window_sizes(n, "ksize", 1)?)?;
+    let pixels = n.mul(n.places_of_maxima(x, maxima, &axes)?, n.size_as(&shape[last], DType::I32)?)?;
+    let mut indexes = n.add(pixels, n.iota(&shape[last], DType::I32)?)?;
+    if n.flag("include_batch_in_index", false) {
+        let image_size = n.size_as(planish_ir::Dim::product(&shape[1..]), DType::I32)?;
+        indexes = n.add(indexes, n.along(n.mul(n.iota(&shape[0], DType::I32)?, image_size)?, 0, last + 1)?)?;
+    }
+    Ok(vec![maxima, n.cast(indexes, n.dtype_in("Targmax", DType::I64)?)?])
 }
 
 /// `w` is `[O, kernel.., C / groups]`.

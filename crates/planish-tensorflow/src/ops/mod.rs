@@ -1,5 +1,6 @@
 //! The translators, in one table for each family of ops.
 
+mod detection;
 mod elementwise;
 mod gradients;
 mod indexing;
@@ -7,6 +8,8 @@ mod layers;
 mod lists;
 mod movement;
 mod quantization;
+mod random;
+mod selection;
 mod shapes;
 mod slices;
 mod structure;
@@ -22,6 +25,7 @@ use crate::item::Item;
 use crate::node::Node;
 
 const FAMILIES: &[&[OpRow]] = &[
+    detection::OPS,
     elementwise::OPS,
     gradients::OPS,
     indexing::OPS,
@@ -29,6 +33,8 @@ const FAMILIES: &[&[OpRow]] = &[
     lists::OPS,
     movement::OPS,
     quantization::OPS,
+    random::OPS,
+    selection::OPS,
     shapes::OPS,
     slices::OPS,
     structure::OPS,

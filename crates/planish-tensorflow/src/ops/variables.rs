@@ -1,7 +1,8 @@
 //! Variables, and the op that gives them their stored values.
 
+use bytes::Bytes;
 use planish_import::{Result, ensure, fault};
-use planish_ir::{Combine, Op, Value};
+use planish_ir::{Combine, Op, Span, Value};
 
 use super::OpRow;
 use super::Translator::{Items, One};
@@ -44,6 +45,24 @@ fn restore(n: &Node) -> Result<Vec<Item>> {
     let (Item::Strings(keys), Item::Strings(slices)) = (n.item(1)?, n.item(2)?) else {
         return Err(fault!("the names of the variables must be constant"));
     };
-    ensure!(slices.iter().all(|slice| slice.is_empty()), "partitioned variables are not supported");
-    Ok(keys.iter().map(|key| bundle.tensor(key).and_then(|tensor| n.widen_half(n.constant(tensor))).into()).collect())
+    ensure!(keys.len() == slices.len(), "its names and slices differ in number");
+    let restored = |(key, slice): (&Bytes, &Bytes)| part(n, n.widen_half(n.constant(bundle.tensor(key)?))?, slice);
+    Ok(keys.iter().zip(&slices).map(|stored| restored(stored).into()).collect())
+}
+
+/// One part of a partitioned variable. `text` is empty for all of it, or else reads as `4 5 0,2:-` does: the shape of the
+/// whole, and for each axis a start and a length, or a dash.
+fn part(n: &Node, whole: Value, text: &[u8]) -> Result<Value> {
+    let text = String::from_utf8_lossy(text);
+    let Some((_, extents)) = text.rsplit_once(' ') else { return Ok(whole) };
+    let span = |extent: &str| match extent.split_once(',') {
+        Some((start, length)) => {
+            Some(Span::run(i64::from(start.parse::<u32>().ok()?), i64::from(length.parse::<u32>().ok()?)))
+        }
+        None => (extent == "-").then_some(Span::ALL),
+    };
+    n.slice_spans(
+        whole,
+        extents.split(':').map(span).collect::<Option<_>>().ok_or_else(|| fault!("{text:?} is no slice"))?,
+    )
 }

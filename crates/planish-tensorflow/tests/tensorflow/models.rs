@@ -47,7 +47,7 @@ fn switch_and_merge_loops_and_branches() {
 #[test]
 fn a_constant_input_decides_a_branch() {
     for (model, choice) in [("functional.pb", "if"), ("frames.pb", "select")] {
-        let (fetches, constants) = (&strings(&["out/then"]), &[("count".to_owned(), 2.0)]);
+        let (fetches, constants) = (&strings(&["out/then"]), &[("count".to_owned(), vec![2.0])]);
         assert_eq!(count(&import(model, &ReadOptions { fetches, ..ReadOptions::default() }), choice), 1);
         let decided = import(model, &ReadOptions { fetches, constants, ..ReadOptions::default() });
         assert_eq!((count(&decided, choice), decided.inputs().len()), (0, 1));
@@ -127,4 +127,38 @@ fn a_feed_cuts_off_what_is_before_it() {
     let ports = graph.inputs().iter().chain(graph.outputs());
     let ports: Vec<_> = ports.map(|port| format!("{} {}", port.name, graph.ty(port.value))).collect();
     assert_eq!(ports, ["Relu6:0 f32[2,3,3,4]", "depthwise f32[2,2,2,8]"]);
+}
+
+#[test]
+fn detectors_end_as_in_tensorflow() {
+    check_each_output("detection.pb", ReadOptions::default());
+}
+
+#[test]
+fn padded_results_have_fixed_sizes_and_a_count() {
+    let options = ReadOptions { fetches: &strings(&["out/v3_0"]), pad_results: true, ..ReadOptions::default() };
+    let (graph, recording) = (import("detection.pb", &options), Recording::of("detection.pb"));
+    assert!(graph.is_static());
+    let (inputs, kept) = (recording.inputs(&graph), recording.get("outputs/out/v3_0").to_f64());
+    let found = planish_interp::run(&lower(&graph, &inputs), &inputs).unwrap();
+    assert_eq!((&found[0].to_f64()[..kept.len()], found[1].to_f64()), (&kept[..], vec![kept.len() as f64]));
+}
+
+#[test]
+fn variables_that_are_stored_in_slices_are_joined() {
+    Recording::of("sharded")
+        .check(&import("sharded", &ReadOptions { signature: Some("front"), ..ReadOptions::default() }));
+    checked("partitioned");
+}
+
+#[test]
+fn a_saved_model_is_cut_where_its_refusal_says() {
+    let whole = || ReadOptions { signature: Some("whole"), ..ReadOptions::default() };
+    let refusal = read(&fixture("sharded"), &whole()).unwrap_err().to_string();
+    assert!(["Lgamma", "--fetch product", "--feed gamma"].iter().all(|words| refusal.contains(words)), "{refusal}");
+    let front = import("sharded", &ReadOptions { fetches: &strings(&["product"]), ..whole() });
+    assert_eq!((front.nodes().len(), &*front.outputs()[0].name), (1, "product"));
+    let back = import("sharded", &ReadOptions { feeds: &strings(&["gamma"]), ..whole() });
+    assert_eq!((count(&back, "tanh"), back.nodes().len(), back.inputs().len()), (1, 1, 1));
+    assert_eq!(back.ty(back.inputs()[0].value).to_string(), "f32[1,70]");
 }

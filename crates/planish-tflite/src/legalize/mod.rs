@@ -4,9 +4,11 @@
 //! and more axes than TFLite's kernels take. [`NodeRewriter::action`] gives the order in which the rules are tried.
 
 mod arithmetic;
+mod broadcasts;
 mod flow;
 mod in_place;
 mod indexing;
+mod integers;
 mod quantized;
 mod ranks;
 mod signed;
@@ -33,6 +35,7 @@ fn legalize_graph(graph: &Graph, runtime: Runtime) -> planish_ir::Result<Graph> 
     let in_blocks = |table: &ScaledWeights| table.quant().is_none().then_some(Nibbles::Signed);
     let graph = planish_opt::with_narrow_lookups(graph, in_blocks)?;
     let graph = signed::prefer_signed(&graph, runtime)?.with_scaled_layers(|_| false)?;
+    let graph = integers::narrow(&graph)?;
     match runtime {
         // Its kernels check their own indexes, and the rules must see which of them may be left to that.
         Runtime::LiteRt => {
@@ -111,21 +114,26 @@ impl<'a> NodeRewriter<'a> {
             Op::Recurrent(layer) => return self.recurrent(layer),
             _ => {}
         }
-        if let Some(value) =
-            self.first_of(&[Self::unscale, Self::widen_weights, Self::drop_empty, Self::saturate_cast])?
-        {
+        let first: &[Rule] = &[Self::unscale, Self::widen_weights, Self::drop_empty, Self::saturate_cast];
+        if let Some(value) = self.first_of(&[first, &[Self::by_depth_taps, Self::prefer_four_axes]].concat())? {
             return Ok(replace(value));
         }
         let has_kernel = self.has_kernel();
         if has_kernel && self.fits_rank() {
-            let needs =
-                [Self::bound_indexes, Self::size_bias, Self::fix_scale, Self::split_concat, Self::respell_resize];
-            return Ok(self.first_of(&needs)?.map_or(Action::Keep, replace));
+            let needs: &[Rule] = &[
+                Self::bound_indexes,
+                Self::size_bias,
+                Self::fix_scale,
+                Self::split_concat,
+                Self::respell_resize,
+                Self::align_broadcast,
+            ];
+            return Ok(self.first_of(needs)?.map_or(Action::Keep, replace));
         }
         let forms: &[Rule] = match self.builtin {
             None => &[Self::gate, Self::spatial_form, Self::update_row, Self::indexing_form],
             Some(_) if has_kernel => &[Self::lower_rank],
-            Some(_) => &[],
+            Some(_) => &[Self::join_copies],
         };
         if let Some(value) = self.first_of(&[forms, &[Self::through_floats, Self::arithmetic_form]].concat())? {
             return Ok(replace(value));
@@ -207,6 +215,11 @@ impl<'a> NodeRewriter<'a> {
         Some(match self.node.op {
             Op::While { .. } | Op::If { .. } | Op::CheckIndexes(_) | Op::Recurrent(_) => return None,
             Op::Pad { .. } | Op::Sizes { .. } | Op::Iota { .. } => Budget::UNLIMITED,
+            // Copies of a constant would fill the file.
+            Op::Broadcast { .. } => Budget::elements(SMALL),
+            Op::Concat { .. } if self.inputs.get(1) == Some(&self.inputs[0]) => {
+                Budget { factor: 0, ..Budget::elements(SMALL) }
+            }
             _ if !self.has_kernel() => Budget::UNLIMITED,
             Op::Cast { dtype: DType::F32 } if self.x.dtype.size() < 4 => {
                 Budget { factor: 0, ..Budget::elements(SMALL) }

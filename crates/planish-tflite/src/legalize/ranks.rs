@@ -1,13 +1,17 @@
-//! Tensors with more axes, and joins of more tensors, than a kernel takes.
+//! Tensors with more axes than accelerators take, and joins of more tensors than a kernel takes.
 //!
 //! A reshape costs nothing, and axes that an op treats alike can be merged into one. So the sum of a `[2,3,4,5,6,7,8]`
 //! and a `[7,8]` becomes that of a `[720,56]` and a `[1,56]`. Where merging is not enough, the op works on one axis at a
 //! time, as the middle one of three.
 
-use planish_ir::{Axes, Dim, Op, Span, Value};
+use planish_ir::{Axes, Dim, Op, Value};
 
 use super::NodeRewriter;
 use crate::error::Result;
+use crate::weights::Weights;
+
+/// No accelerator takes more axes, though some of the runtimes' own kernels do.
+const PORTABLE_RANK: usize = 4;
 
 /// TFLite Micro joins no more tensors at once.
 const MAX_CONCAT_INPUTS: usize = 10;
@@ -20,7 +24,7 @@ fn around(dims: &[Dim], axis: usize) -> Vec<Dim> {
 }
 
 /// With axes of 1 in front, up to this rank.
-fn aligned(dims: &[Dim], rank: usize) -> Vec<Dim> {
+pub(super) fn aligned(dims: &[Dim], rank: usize) -> Vec<Dim> {
     [&vec![ONE; rank - dims.len()], dims].concat()
 }
 
@@ -31,6 +35,12 @@ fn picked(dims: &[Dim], axes: &[usize]) -> Vec<Dim> {
 /// Merges the neighbours for which `belong_together` holds.
 fn runs(axes: impl Iterator<Item = usize>, belong_together: impl Fn(usize, usize) -> bool) -> Vec<Vec<usize>> {
     axes.collect::<Vec<_>>().chunk_by(|&a, &b| belong_together(a, b)).map(<[usize]>::to_vec).collect()
+}
+
+/// The runs of a result's axes along which the same operands stretch.
+fn runs_of_stretch(operands: &[Vec<Dim>], result: &[Dim]) -> Vec<Vec<usize>> {
+    let axes = (0..result.len()).filter(|&axis| result[axis] != ONE);
+    runs(axes, |a, b| operands.iter().all(|dims| (dims[a] == ONE) == (dims[b] == ONE)))
 }
 
 fn merged(dims: &[Dim], runs: &[Vec<usize>]) -> Vec<Dim> {
@@ -49,18 +59,80 @@ impl NodeRewriter<'_> {
         Ok(Some(self.builder.formula([joined], |[x]| x.reshape(self.result.shape.clone()))?))
     }
 
+    /// Gives a node that has a kernel a form with at most four axes, if it has one. Of a chain of reshapes, the wider
+    /// tensors between two such nodes then go.
+    pub(super) fn prefer_four_axes(&mut self) -> Result<Option<Value>> {
+        let types = || self.node.inputs.iter().map(|&input| self.graph.ty(input)).chain([self.result]);
+        let has_one_scale =
+            types().take(1).chain([self.result]).all(|ty| !ty.is_quantized() || ty.uniform_quant().is_some());
+        let is_weights = Weights::of(self.graph, self.node.result()).is_some();
+        if types().all(|ty| ty.rank() <= PORTABLE_RANK) || !has_one_scale || is_weights || !self.has_kernel() {
+            return Ok(None);
+        }
+        match (&self.node.op, self.reshaped_input()) {
+            (Op::Reshape { shape }, Some(source)) => {
+                Ok(Some(self.builder.formula([source], |[x]| x.reshape(shape.clone()))?))
+            }
+            _ => self.lower_rank(),
+        }
+    }
+
+    /// What the first input is a reshape of.
+    fn reshaped_input(&self) -> Option<Value> {
+        let producer = self.builder.producer(*self.inputs.first()?)?;
+        matches!(producer.op, Op::Reshape { .. }).then(|| producer.inputs[0])
+    }
+
     pub(super) fn lower_rank(&mut self) -> Result<Option<Value>> {
         let (dims, result, op) = (self.x.shape.to_vec(), self.result.shape.to_vec(), self.node.op.clone());
         let x = self.inputs[0];
         let lowered = match op {
+            // In the shape of the node before it, an activation still fuses with that.
+            _ if op.info().axes == Axes::Elementwise
+                && self.inputs.len() == 1
+                && let Some(source) =
+                    self.reshaped_input().filter(|&source| self.builder.ty(source).rank() <= PORTABLE_RANK) =>
+            {
+                self.push(op, &[source])?
+            }
             _ if op.info().axes == Axes::Elementwise => self.merge_broadcast(&result)?,
             Op::Transpose { perm } => self.transpose_in_steps(&dims, &perm)?,
-            Op::Slice { spans } => self.axis_by_axis(dims, &result, |axis| {
-                (spans[axis] != Span::ALL).then(|| Op::Slice { spans: spans[axis].along(1, 3) })
+            Op::Slice { spans } => self.axis_by_axis(dims.clone(), &result, |axis| {
+                (spans[axis].step != 1 || dims[axis] != result[axis])
+                    .then(|| Op::Slice { spans: spans[axis].along(1, 3) })
             })?,
             Op::Pad { pads, value } => self.axis_by_axis(dims, &result, |axis| {
                 (pads[axis] != (0, 0)).then(|| Op::Pad { pads: vec![(0, 0), pads[axis], (0, 0)], value })
             })?,
+            Op::PadWith { pads, mode } => self.axis_by_axis(dims, &result, |axis| {
+                (pads[axis] != (0, 0)).then(|| Op::PadWith { pads: vec![(0, 0), pads[axis], (0, 0)], mode })
+            })?,
+            Op::Tile { repeats } => self.axis_by_axis(dims, &result, |axis| {
+                (repeats[axis] != 1).then(|| Op::Tile { repeats: vec![1, repeats[axis], 1] })
+            })?,
+            Op::Cumulative { op, axis, exclusive, reverse } => {
+                self.on_reshaped(Op::Cumulative { op, axis: 1, exclusive, reverse }, around(&dims, axis))?
+            }
+            Op::ArgExtreme { extreme, axis, last_of_equals } => {
+                self.on_reshaped(Op::ArgExtreme { extreme, axis: 1, last_of_equals }, around(&dims, axis))?
+            }
+            Op::Reduce { op, axes, .. } => {
+                let runs = runs(0..dims.len(), |a, b| axes.contains(&a) == axes.contains(&b));
+                if runs.len() > PORTABLE_RANK {
+                    return Ok(None);
+                }
+                let axes = (0..runs.len()).filter(|&run| axes.contains(&runs[run][0])).collect();
+                self.on_reshaped(Op::Reduce { op, axes, keep_dims: true }, merged(&dims, &runs))?
+            }
+            Op::Gather { axis, batch_dims } => {
+                let batch = Vec::from_iter((batch_dims > 0).then(|| Dim::product(&dims[..batch_dims])));
+                let rows = [&batch[..], &around(&dims[batch_dims..], axis - batch_dims)].concat();
+                let list = [&batch[..], &[Dim::product(&self.ty(1).shape[batch_dims..])]].concat();
+                self.builder.formula([x, self.inputs[1]], |[x, indexes]| {
+                    x.reshape(rows)
+                        .apply(Op::Gather { axis: batch.len() + 1, batch_dims: batch.len() }, &[indexes.reshape(list)])
+                })?
+            }
             Op::Broadcast { .. } => {
                 let dims = aligned(&dims, result.len());
                 self.axis_by_axis(dims.clone(), &result, |axis| {
@@ -76,32 +148,41 @@ impl NodeRewriter<'_> {
                 }
                 self.push(Op::Concat { axis: 1 }, &parts)?
             }
-            Op::MatMul { .. } => {
-                let (batch, mut stacks) = (&result[..result.len() - 2], vec![]);
-                for position in 0..2 {
-                    let dims = &self.ty(position).shape;
-                    let matrix = &dims[dims.len() - 2..];
-                    stacks.push(self.builder.formula([self.inputs[position]], |[x]| {
-                        x.broadcast([batch, matrix].concat()).reshape([&[Dim::product(batch)], matrix].concat())
-                    })?);
-                }
-                self.push(op, &stacks)?
-            }
-            Op::Softmax { .. } | Op::LogSoftmax | Op::Dense { .. } | Op::ScaledDense { .. } => {
-                let rows = around(&dims, dims.len() - 1)[..2].to_vec();
-                let inputs = [&[self.builder.formula([x], |[x]| x.reshape(rows))?], &self.inputs[1..]].concat();
-                self.push(op, &inputs)?
+            Op::MatMul { .. } => self.merge_stacks(&result[..result.len() - 2])?,
+            Op::Softmax { .. } | Op::LogSoftmax | Op::TopK { .. } | Op::Dense { .. } | Op::ScaledDense { .. } => {
+                self.on_reshaped(op, around(&dims, dims.len() - 1)[..2].to_vec())?
             }
             _ => return Ok(None),
         };
         Ok(Some(self.builder.formula([lowered], |[x]| x.reshape(result))?))
     }
 
+    /// Applies an op to the first input in another shape, and to the other inputs as they are.
+    fn on_reshaped(&mut self, op: Op, dims: Vec<Dim>) -> Result<Value> {
+        let inputs = [&[self.builder.formula([self.inputs[0]], |[x]| x.reshape(dims))?], &self.inputs[1..]].concat();
+        self.push(op, &inputs)
+    }
+
+    /// As [`Self::merge_broadcast`], for the leading axes of a matrix product.
+    fn merge_stacks(&mut self, batch: &[Dim]) -> Result<Value> {
+        let shapes = [0, 1].map(|position| aligned(&self.ty(position).shape, batch.len() + 2));
+        let runs = runs_of_stretch(&shapes, batch);
+        let fits = runs.len() < batch.len() && runs.len() + 2 <= PORTABLE_RANK;
+        let mut stacks = vec![];
+        for (&input, dims) in self.inputs.iter().zip(&shapes) {
+            let matrix = &dims[batch.len()..];
+            stacks.push(self.builder.formula([input], |[x]| match fits {
+                true => x.reshape([&merged(dims, &runs), matrix].concat()),
+                false => x.broadcast([batch, matrix].concat()).reshape([&[Dim::product(batch)], matrix].concat()),
+            })?);
+        }
+        self.push(self.node.op.clone(), &stacks)
+    }
+
     /// Neighbouring axes along which the same inputs stretch are one axis. If too many remain, the inputs are stretched.
     fn merge_broadcast(&mut self, result: &[Dim]) -> Result<Value> {
         let shapes: Vec<_> = (0..self.inputs.len()).map(|at| aligned(&self.ty(at).shape, result.len())).collect();
-        let axes = (0..result.len()).filter(|&axis| result[axis] != ONE);
-        let runs = runs(axes, |a, b| shapes.iter().all(|dims| (dims[a] == ONE) == (dims[b] == ONE)));
+        let runs = runs_of_stretch(&shapes, result);
         let mut inputs = vec![];
         for (&input, dims) in self.inputs.iter().zip(&shapes) {
             inputs.push(self.builder.formula([input], |[x]| match runs.len() < result.len() {

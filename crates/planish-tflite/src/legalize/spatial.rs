@@ -1,12 +1,13 @@
 //! Convolutions, pools and resizes in the forms that TFLite has: two spatial axes, and `SAME` or `VALID` padding.
 
 use planish_ir::{
-    Coordinates, Dim, Filter, Op, OpenWindowAxis, Padding, Resize, Size, Span, Tensor, Value, Window, WindowAxis,
+    Coordinates, Dim, ExprBuilder, Filter, Op, OpenWindowAxis, Padding, Resize, Size, Span, Tensor, Value, Window,
+    WindowAxis,
 };
 
 use super::NodeRewriter;
 use crate::error::Result;
-use crate::form::{fixed, is_real, kernel, resize_form, spatial};
+use crate::form::{is_real, kernel, resize_form, spatial};
 use crate::weights::Weights;
 
 fn unpadded(window: &Window) -> Window {
@@ -22,6 +23,18 @@ fn margins(pads: &[(usize, usize)]) -> Vec<(usize, usize)> {
 fn tap_counts(axis: &WindowAxis) -> Vec<f32> {
     let count = |output| (0..axis.kernel).filter_map(|tap| axis.source(output, tap)).count() as f32;
     (0..axis.output).map(count).collect()
+}
+
+/// What one tap reads of a padded axis, for all outputs.
+fn tap_span(axis: &OpenWindowAxis, tap: usize) -> Span {
+    let (start, later) = (tap * axis.dilation, (axis.kernel - 1 - tap) * axis.dilation);
+    // On an open axis, a tap ends where the later ones still have room.
+    let end = match axis.output.fixed() {
+        Some(output) => Size::from(output - 1) * axis.stride + start + 1,
+        None if later == 0 => Span::ALL.end,
+        None => Size::ZERO - later,
+    };
+    Span::new(start, end, axis.stride as i64)
 }
 
 impl NodeRewriter<'_> {
@@ -47,9 +60,6 @@ impl NodeRewriter<'_> {
                     *window = unpadded(window);
                 }
                 self.push(op, &inputs)
-            }
-            &Op::Conv { ref window, groups: groups @ 2.., .. } if self.x.dtype.is_float() => {
-                self.group_by_group(window, groups)
             }
             Op::ConvTranspose { window, output_padding, groups: 1, .. } if window.dilations == [1, 1] => {
                 return self.crop_afterwards(window, output_padding);
@@ -93,23 +103,40 @@ impl NodeRewriter<'_> {
         Ok(self.builder.formula([image], |[x]| x.reshape(self.result.shape.clone()))?)
     }
 
-    /// `CONV_3D` has no groups, so each group of channels gets a convolution of its own.
-    fn group_by_group(&mut self, window: &Window, groups: usize) -> Result<Value> {
-        let channel_axis = self.x.rank() - 1;
-        let weight_dims = fixed(&self.ty(1).shape)?;
-        let (outputs_each, inputs_each) = (weight_dims[0] / groups, weight_dims[channel_axis]);
-        // The axis that the groups divide in the input, the weights and the bias, and the size of each part.
-        let cuts = [(channel_axis, inputs_each), (0, outputs_each), (0, outputs_each)];
-        let mut results = vec![];
-        for group in 0..groups {
-            let mut parts = vec![];
-            for (&whole, (axis, size)) in self.inputs.iter().zip(cuts) {
-                let spans = Span::run(group * size, size).along(axis, self.builder.ty(whole).rank());
-                parts.push(self.builder.push(Op::Slice { spans }, &[whole])?);
-            }
-            results.push(self.push(Op::Conv { window: window.clone(), groups: 1, input_zero_point: 0 }, &parts)?);
+    /// A convolution over three axes as a sum of ones over two: one for each tap in depth, with the depth in the batch.
+    /// `CONV_3D` has no groups and no delegate, so it serves only to keep weights compressed.
+    pub(super) fn by_depth_taps(&mut self) -> Result<Option<Value>> {
+        let (&Op::Conv { ref window, groups, .. }, [batch, depth, image @ ..]) = (&self.node.op, &self.x.shape[..])
+        else {
+            return Ok(None);
+        };
+        let has_plain_weights = self.graph.constant(self.node.inputs[1]).is_some();
+        if image.len() != 3 || !self.x.dtype.is_float() || (self.has_kernel() && !has_plain_weights) {
+            return Ok(None);
         }
-        self.push(Op::Concat { axis: channel_axis }, &results)
+        let along = self.window_axes(&kernel(self.graph, self.node), window)?.remove(0);
+        let padding = match &window.padding {
+            Padding::Explicit(pads) => Padding::Explicit(pads[1..].to_vec()),
+            Padding::Same => Padding::Same,
+        };
+        let window =
+            Window { strides: window.strides[1..].to_vec(), dilations: window.dilations[1..].to_vec(), padding };
+        let images = [&[Dim::product(&self.result.shape[..2])], image].concat();
+        let filters = [&self.ty(1).shape[..1], &self.ty(1).shape[2..]].concat();
+        let result = ExprBuilder::write(self.builder, &self.inputs, |inputs| {
+            let mut frames = inputs[0].reshape(vec![batch.clone(), depth.clone(), Dim::product(image)]);
+            if [&along.pad_before, &along.pad_after] != [&Size::ZERO; 2] {
+                frames = frames.padded_for(std::slice::from_ref(&along), 0.0);
+            }
+            let term = |tap: usize| {
+                let weights = inputs[1].slice(Span::run(tap, 1).along(1, 5)).reshape(filters.clone());
+                let operands = [&[weights], &inputs[2..if tap == 0 { inputs.len() } else { 2 }]].concat();
+                let op = Op::Conv { window: window.clone(), groups, input_zero_point: 0 };
+                frames.slice(tap_span(&along, tap).along(1, 3)).reshape(images.clone()).apply(op, &operands)
+            };
+            Ok(vec![(1..along.kernel).fold(term(0), |sum, tap| sum + term(tap)).reshape(self.result.shape.clone())])
+        })?;
+        Ok(Some(result[0]))
     }
 
     /// Computes every output that an input reaches, and slices.
@@ -181,16 +208,7 @@ impl NodeRewriter<'_> {
         shape[1..rank - 1].clone_from_slice(spatial(self.result));
         Ok(self.builder.formula([x], |[x]| {
             let pooled = axes.iter().zip(1..).fold(x.padded_for(axes, filler), |x, (axis, at)| {
-                let tap = |tap: usize| {
-                    let (start, later) = (tap * axis.dilation, (axis.kernel - 1 - tap) * axis.dilation);
-                    // On an open axis, a tap ends where the later ones still have room.
-                    let end = match axis.output.fixed() {
-                        Some(output) => Size::from(output - 1) * axis.stride + start + 1,
-                        None if later == 0 => Span::ALL.end,
-                        None => Size::ZERO - later,
-                    };
-                    x.slice(Span::new(start, end, axis.stride as i64).along(at, rank))
-                };
+                let tap = |tap: usize| x.slice(tap_span(axis, tap).along(at, rank));
                 (1..axis.kernel).fold(tap(0), |all, next| if is_max { all.max(tap(next)) } else { all + tap(next) })
             });
             pooled.reshape(shape)

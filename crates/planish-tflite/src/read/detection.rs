@@ -1,6 +1,7 @@
 //! Non-maximum suppression, and the custom op that ends an SSD detector. Unused places of a result hold zeros.
 
-use planish_ir::{DType, Expr, ExprBuilder, Extreme, Op, ReduceOp, Span, Tensor, UnaryOp, Value};
+use planish_import::{Suppression, Taken};
+use planish_ir::{BinaryOp, DType, Expr, ExprBuilder, Extreme, Op, ReduceOp, Span, Tensor, UnaryOp, Value};
 
 use super::{Operator, Reader, size};
 use crate::builtin::Builtin;
@@ -8,10 +9,6 @@ use crate::error::{Result, fault};
 use crate::flex;
 
 pub(super) const NAME: &str = "TFLite_Detection_PostProcess";
-
-fn count<'s>(is_used: Expr<'s>, dtype: DType, keep_dims: bool) -> Expr<'s> {
-    is_used.cast(dtype).apply(Op::Reduce { op: ReduceOp::Sum, axes: vec![0], keep_dims }, &[])
-}
 
 fn top(x: Expr<'_>, k: usize) -> Expr<'_> {
     x.apply(Op::TopK { k, extreme: Extreme::Largest }, &[])
@@ -122,28 +119,22 @@ impl Reader<'_> {
             let boxes = boxes.reshape([rows, 1, 4]).broadcast([rows, columns, 4]).reshape([1, rows * columns, 4]);
             let [classes, scores] = [classes.cast(DType::F32), scores]
                 .map(|table| is_used.reshape([rows, 1]).select(table, 0.0).reshape([1, rows * columns]));
-            Ok(vec![boxes, classes, scores, count(is_used, DType::F32, true)])
+            Ok(vec![boxes, classes, scores, is_used.cast(DType::F32).reduce(ReduceOp::Sum, [0])])
         })?)
     }
 
     /// Gives indexes, their scores if it is the later op, and their count.
     pub(super) fn suppress_overlaps(&mut self, operator: &Operator) -> Result<Vec<Value>> {
         let gives_scores = operator.op == Builtin::NonMaxSuppressionV5;
-        if gives_scores && self.number(operator, 5)? != 0.0 {
-            return Err(fault!("lowers scores softly, which planish does not support"));
-        }
-        let op = Op::NonMaxSuppression {
-            limit: size(self.integer(operator, 2)?)?,
-            // An overlap that equals the threshold suppresses.
-            iou_threshold: (self.number(operator, 3)? as f32).next_down().into(),
-            score_threshold: (self.number(operator, 4)? as f32).into(),
-        };
-        let inputs = [self.operand(operator, 0)?, self.operand(operator, 1)?];
-        Ok(ExprBuilder::write(self.builder(), &inputs, |inputs| {
-            let indexes = inputs[0].apply(op, &inputs[1..]);
-            let is_used = indexes.number(-1.0).less(indexes);
-            let scores = gives_scores.then(|| is_used.select(inputs[1].gather(0, indexes), 0.0));
-            Ok([indexes.max(0.0)].into_iter().chain(scores).chain([count(is_used, DType::I32, false)]).collect())
-        })?)
+        let softness = if gives_scores { self.number(operator, 5)?.max(0.0) as f32 } else { 0.0 };
+        // An overlap that equals the threshold suppresses.
+        let threshold = (self.number(operator, 3)? as f32).next_down();
+        let overlap = self.emitter.constant(Tensor::scalar(threshold));
+        let (limit, score) = (size(self.integer(operator, 2)?)?, self.sizes_operand(operator, 4)?);
+        let rule = Suppression { limit, overlap, score: self.emitter.reshape(score, [])?, softness };
+        let (boxes, scores, emitter) = (self.operand(operator, 0)?, self.operand(operator, 1)?, &self.emitter);
+        let Taken { indexes, scores } = emitter.suppress(boxes, scores, &rule)?;
+        let listed = [emitter.binary(BinaryOp::Max, indexes, 0.0)?].into_iter().chain(gives_scores.then_some(scores));
+        Ok(listed.chain([emitter.count_taken(indexes)?]).collect())
     }
 }

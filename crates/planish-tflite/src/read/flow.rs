@@ -154,7 +154,7 @@ impl Reader<'_> {
         write: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Body> {
         let inner = Emitter::new(name);
-        inner.set_in_body(true);
+        inner.enter_body(None);
         let types = numbered("in", inputs).map(|(port, value)| (port, self.emitter.ty(value)));
         let values = types.map(|(port, ty)| inner.input(&port, ty)).collect::<Result<Vec<_>>>()?;
         let (own, held) = values.split_at(values.len() - variables.len());

@@ -1,16 +1,17 @@
 //! Walks a subgraph, and keeps track of what each tensor has become.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 
 use bytes::Bytes;
 use planish_import::{Emitter, Inputs, Ranges};
 use planish_ir::{Builder, DType, Dim, Elem, Graph, Op, Shape, Size, Tensor, Type, Value};
 
+use super::cut::Part;
 use super::flow::{self, SubgraphArgument, Variables};
 use super::tensors::Tensors;
-use super::{Operator, ReadOptions, entry, size};
-use crate::error::{Result, fault};
+use super::{Operator, ReadOptions, entry, lists, size};
+use crate::error::{Error, Result, fault};
 use crate::flat::Table;
 use crate::form::fixed;
 use crate::names::UniqueNames;
@@ -23,43 +24,27 @@ const MAX_INLINED: usize = 1 << 16;
 pub(super) fn read(file: &Bytes, model: Table, index: i64, name: &str, options: &ReadOptions) -> Result<Graph> {
     let scope = Scope::new(file, model, index, 0)?;
     let (mut unique, mut names, mut shapes) = (UniqueNames::default(), Vec::new(), Vec::new());
-    for tensor in scope.table.scalars(subgraph::INPUTS)? {
+    let part = Part::new(model, scope.table, &scope.tensors, options)?;
+    for &tensor in &part.inputs {
         let name = unique.take(&scope.tensors.name(tensor)?);
         shapes.push(scope.input_shape(tensor, &name, options)?);
         names.push(name);
     }
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let read = |shapes: &[Shape]| read_for(file, model, index, name, names.iter().copied().zip(shapes));
+    let read = |shapes: &[Shape], pads_results: bool| {
+        let (emitter, scope) = (Emitter::new(name), Scope::new(file, model, index, 0)?);
+        emitter.set_data_sizes(None, pads_results);
+        let reader = Reader { file, model, emitter, scope, inlined: 0, variables: Variables::default() };
+        reader.read(&part, names.iter().copied().zip(shapes))
+    };
     let ranges = Ranges { of_inputs: &options.shape_ranges, of_sizes: &options.sizes };
     let inputs =
         Inputs { names: &names, shapes: &shapes, is_unnamed: &|_, _| true, numbers: &[], ranges, constants: &[] };
-    read(&ranges.apply(&names, &inputs.separated(|shapes| read(shapes).ok()))?)
-}
-
-fn read_for<'a>(
-    file: &Bytes,
-    model: Table,
-    index: i64,
-    name: &str,
-    inputs: impl Iterator<Item = (&'a str, &'a Shape)>,
-) -> Result<Graph> {
-    let scope = Scope::new(file, model, index, 0)?;
-    let mut reader =
-        Reader { file, model, emitter: Emitter::new(name), scope, inlined: 0, variables: Variables::default() };
-    let operators = reader.operators()?;
-    for (tensor, (name, shape)) in reader.scope.table.scalars(subgraph::INPUTS)?.into_iter().zip(inputs) {
-        let ty = Type::new(reader.tensors().elem(tensor)?, shape.clone());
-        let value = reader.emitter.input(name, ty)?;
-        reader.define(tensor, value)?;
+    let shapes = ranges.apply(&names, &inputs.separated(|shapes| read(shapes, false).ok()))?;
+    match read(&shapes, options.pad_results) {
+        Err(Error::UnsupportedOps(_)) => Err(part.refusal(file, model, index)?),
+        outcome => outcome,
     }
-    let mut names = UniqueNames::default();
-    reader.body(&operators)?;
-    for tensor in reader.scope.table.scalars(subgraph::OUTPUTS)? {
-        let value = reader.value(tensor)?;
-        reader.emitter.output(&names.take(&reader.tensors().name(tensor)?), value);
-    }
-    reader.finish_state()?;
-    reader.emitter.finish_as_stated()
 }
 
 /// The subgraph being read.
@@ -70,6 +55,8 @@ pub(super) struct Scope<'f> {
     values: Vec<Option<Value>>,
     /// The variable that each handle names.
     pub handles: HashMap<i32, String>,
+    /// The inputs that some operator would compute, were the subgraph not cut there.
+    fed: Vec<i32>,
     depth: usize,
 }
 
@@ -77,7 +64,14 @@ impl<'f> Scope<'f> {
     fn new(file: &'f Bytes, model: Table<'f>, index: i64, depth: usize) -> Result<Self> {
         let table = *entry(&model.tables(model::SUBGRAPHS)?, index, "subgraph")?;
         let tensors = Tensors::new(file, model, table)?;
-        Ok(Self { table, values: vec![None; tensors.count()], tensors, handles: HashMap::new(), depth })
+        Ok(Self {
+            table,
+            values: vec![None; tensors.count()],
+            tensors,
+            handles: HashMap::new(),
+            fed: Vec::new(),
+            depth,
+        })
     }
 
     fn input_shape(&self, tensor: i32, name: &str, options: &ReadOptions) -> Result<Shape> {
@@ -104,6 +98,24 @@ pub(super) struct Reader<'f> {
 }
 
 impl<'f> Reader<'f> {
+    fn read<'a>(mut self, part: &Part, inputs: impl Iterator<Item = (&'a str, &'a Shape)>) -> Result<Graph> {
+        for (&tensor, (name, shape)) in part.inputs.iter().zip(inputs) {
+            let value = self.emitter.input(name, Type::new(self.tensors().elem(tensor)?, shape.clone()))?;
+            self.define(tensor, value)?;
+        }
+        let own_inputs = self.scope.table.scalars::<i32>(subgraph::INPUTS)?;
+        self.scope.fed = part.inputs.iter().copied().filter(|tensor| !own_inputs.contains(tensor)).collect();
+        self.body(part)?;
+        let mut names = UniqueNames::default();
+        for &tensor in &part.outputs {
+            let (name, value) = (names.take(&self.tensors().name(tensor)?), self.value(tensor)?);
+            self.emitter.output(&name, self.emitter.padded_output(&name, value)?);
+        }
+        self.emitter.output_counts()?;
+        self.finish_state()?;
+        self.emitter.finish_as_stated()
+    }
+
     pub fn tensors(&self) -> &Tensors<'f> {
         &self.scope.tensors
     }
@@ -113,13 +125,21 @@ impl<'f> Reader<'f> {
         self.emitter.builder.get_mut()
     }
 
-    fn operators(&self) -> Result<Vec<Operator<'f>>> {
-        Operator::all(self.model, self.scope.table, self.tensors())
-    }
-
-    fn body(&mut self, operators: &[Operator]) -> Result<()> {
-        for operator in operators {
-            self.operator(operator).map_err(|error| error.at(operator.op.name(), &operator.name))?;
+    fn body(&mut self, part: &Part) -> Result<()> {
+        let operators = Operator::all(self.model, self.scope.table, self.tensors(), &part.operators)?;
+        let row_writes = lists::candidates(&operators, &part.outputs);
+        // These slices wait for their concatenation, which may do without them.
+        let waiting: HashSet<usize> = row_writes.values().flatten().copied().collect();
+        for (at, operator) in operators.iter().enumerate().filter(|(at, _)| !waiting.contains(at)) {
+            let blame = |operator: &Operator, error: Error| error.at(operator.op.name(), &operator.name);
+            let slices = row_writes.get(&at).map(|slices| slices.map(|slice| &operators[slice]));
+            self.emitter.set_source(&operator.name);
+            let list = slices.map(|slices| self.set_row(operator, slices)).transpose();
+            match list.map_err(|error| blame(operator, error))?.flatten() {
+                Some(list) => self.define(operator.output()?, list)?,
+                None => (slices.into_iter().flatten().chain([operator]))
+                    .try_for_each(|each| self.operator(each).map_err(|error| blame(each, error)))?,
+            }
         }
         Ok(())
     }
@@ -168,7 +188,7 @@ impl<'f> Reader<'f> {
                 SubgraphArgument::Handle(name) => _ = self.scope.handles.insert(tensor, name),
             }
         }
-        self.body(&self.operators()?)?;
+        self.body(&Part::whole(self.scope.table)?)?;
         let results =
             self.scope.table.scalars(subgraph::OUTPUTS)?.into_iter().map(|tensor| self.argument(tensor)).collect();
         self.scope = outer;
@@ -187,6 +207,9 @@ impl<'f> Reader<'f> {
     }
 
     pub fn define(&mut self, tensor: i32, value: Value) -> Result<()> {
+        if self.scope.fed.contains(&tensor) {
+            return Ok(());
+        }
         if self.tensors().is_variable(tensor)? {
             return self.write_variable_tensor(tensor, value);
         }

@@ -123,6 +123,17 @@ impl Reader<'_> {
         self.indexes_as(indexes, operator.outputs.first())
     }
 
+    /// Gives the distinct elements as they first occur, and which of them each element is.
+    pub(super) fn unique(&mut self, operator: &Operator) -> Result<Vec<Value>> {
+        let x = self.operand(operator, 0)?;
+        let real = self.widened(x)?;
+        let distinct = self.emitter.distinct(real, 0, false)?;
+        Ok(vec![
+            self.emitter.gather(x, distinct.firsts, 0)?,
+            self.indexes_as(distinct.inverse, operator.outputs.get(1))?,
+        ])
+    }
+
     pub(super) fn top_k(&mut self, operator: &Operator) -> Result<Vec<Value>> {
         let (x, k) = (self.operand(operator, 0)?, size(self.integer(operator, 1)?)?);
         let indexes = self.builder().push(Op::TopK { k, extreme: Extreme::Largest }, &[x])?;

@@ -1,14 +1,17 @@
 //! From a file to a module. Types are inferred again, so a shape that the file states for a result is never trusted.
 
+mod cut;
 mod detection;
 mod extras;
 mod flow;
 mod graph;
 mod indexing;
 mod layers;
+mod lists;
 mod movement;
 mod operator;
 mod ops;
+mod random;
 mod recurrent;
 mod shapes;
 mod sparse;
@@ -39,6 +42,18 @@ pub struct ReadOptions {
     pub sizes: Vec<(String, RangeInclusive<usize>)>,
     /// Reads only the signature with this key.
     pub signature: Option<String>,
+    /// Tensors of the first subgraph, or of the signature's, that become its inputs.
+    pub feeds: Vec<String>,
+    /// Those that become its outputs.
+    pub fetches: Vec<String>,
+    /// Gives an output whose length depends on data its greatest length, and a count.
+    pub pad_results: bool,
+}
+
+impl ReadOptions {
+    fn cuts(&self) -> bool {
+        !(self.feeds.is_empty() && self.fetches.is_empty())
+    }
 }
 
 /// [`read_with`] the default options, for the graphs alone.
@@ -58,12 +73,23 @@ pub fn read_with(file: impl Into<Bytes>, options: &ReadOptions) -> Result<(Modul
     if version != schema::VERSION {
         return Err(fault!("the file has schema version {version}; planish reads version {}", schema::VERSION));
     }
-    let (entries, extras) = extras::read(&file, model, options.signature.as_deref())?;
+    let (mut entries, mut extras) = extras::read(&file, model, options.signature.as_deref())?;
+    if options.cuts() {
+        entries.truncate(1);
+        extras.forget_ports();
+    }
     let (mut functions, mut names) = (vec![], UniqueNames::default());
     for (function, &subgraph) in entries.iter().enumerate() {
         let signature = extras.signatures.iter().find(|signature| function > 0 && signature.function == function);
         let name = names.take(signature.map_or("main", |signature| &signature.key));
         functions.push(graph::read(&file, model, subgraph, &name, options)?);
+    }
+    // A signature lists every output, and counts are new.
+    let has_counts = |signature: &crate::extras::Signature| {
+        functions[signature.function].caller_outputs().len() > signature.outputs.len()
+    };
+    if options.pad_results && extras.signatures.iter().any(has_counts) {
+        extras.forget_ports();
     }
     if functions.iter().filter(|function| !function.state().is_empty()).count() > 1 {
         return Err(fault!("several signatures have variables, which they may share; pick one with --signature"));

@@ -3,11 +3,9 @@
 use super::entry;
 use super::tensors::Tensors;
 use crate::builtin::Builtin;
-use crate::codes::op_name;
-use crate::error::{Result, fault};
+use crate::error::{Error, Result, Unsupported, fault};
 use crate::flat::Table;
 use crate::schema::{model, operator, operator_code, subgraph};
-use crate::{Error, UnsupportedOp};
 
 pub(super) struct Operator<'f> {
     pub op: Builtin,
@@ -21,29 +19,36 @@ pub(super) struct Operator<'f> {
     pub code: Table<'f>,
 }
 
+fn code_of<'f>(codes: &[Table<'f>], table: Table) -> Result<Table<'f>> {
+    entry(codes, table.get(operator::CODE_INDEX)?.into(), "operator code").copied()
+}
+
+/// An operator's op, or its number if planish does not read it.
+pub(super) fn builtin_of(codes: &[Table], table: Table) -> Result<std::result::Result<Builtin, i32>> {
+    let code = code_of(codes, table)?;
+    let number = code.get(operator_code::CODE)?.max(code.get(operator_code::SHORT_CODE)?.into());
+    Ok(Builtin::from_code(number).ok_or(number))
+}
+
+pub(super) fn name_of(table: Table, position: usize, tensors: &Tensors) -> Result<String> {
+    let outputs = table.scalars::<i32>(operator::OUTPUTS)?;
+    outputs.first().map_or_else(|| Ok(format!("operator_{position}")), |&first| tensors.name(first))
+}
+
 impl<'f> Operator<'f> {
-    /// Decodes every operator before any is translated, so that one error lists all that are unsupported.
-    pub fn all(model: Table<'f>, graph: Table<'f>, tensors: &Tensors) -> Result<Vec<Self>> {
-        let codes = model.tables(model::OPERATOR_CODES)?;
-        let (mut operators, mut unsupported) = (vec![], Vec::<UnsupportedOp>::new());
-        for (position, table) in graph.tables(subgraph::OPERATORS)?.into_iter().enumerate() {
+    /// The operators at these positions. The error for an unsupported one lists nothing, as the caller looks for all.
+    pub fn all(model: Table<'f>, graph: Table<'f>, tensors: &Tensors, positions: &[usize]) -> Result<Vec<Self>> {
+        let (codes, tables) = (model.tables(model::OPERATOR_CODES)?, graph.tables(subgraph::OPERATORS)?);
+        let decode = |&position: &usize| {
+            let table = tables[position];
+            let op = builtin_of(&codes, table)?.map_err(|_| Error::UnsupportedOps(Unsupported::default()))?;
             let (inputs, outputs) = (table.scalars(operator::INPUTS)?, table.scalars(operator::OUTPUTS)?);
-            let name = outputs.first().map_or_else(|| Ok(format!("operator_{position}")), |&at| tensors.name(at))?;
-            let code = *entry(&codes, table.get(operator::CODE_INDEX)?.into(), "operator code")?;
-            let number = code.get(operator_code::CODE)?.max(code.get(operator_code::SHORT_CODE)?.into());
-            if let Some(op) = Builtin::from_code(number) {
-                let has_options = table.get(operator::OPTIONS_TYPE)? == op.options_type();
-                let options = if has_options { table.table(operator::OPTIONS)? } else { Table::default() };
-                operators.push(Self { op, name, inputs, outputs, options, table, code });
-                continue;
-            }
-            let op = op_name(number).map_or_else(|| format!("builtin op {number}"), str::to_owned);
-            match unsupported.iter_mut().find(|listed| listed.op == op) {
-                Some(listed) => listed.nodes.push(name),
-                None => unsupported.push(UnsupportedOp { op, nodes: vec![name] }),
-            }
-        }
-        if unsupported.is_empty() { Ok(operators) } else { Err(Error::UnsupportedOps(unsupported)) }
+            let has_options = table.get(operator::OPTIONS_TYPE)? == op.options_type();
+            let options = if has_options { table.table(operator::OPTIONS)? } else { Table::default() };
+            let (name, code) = (name_of(table, position, tensors)?, code_of(&codes, table)?);
+            Ok(Self { op, name, inputs, outputs, options, table, code })
+        };
+        positions.iter().map(decode).collect()
     }
 
     pub fn optional_input(&self, position: usize) -> Option<i32> {

@@ -65,7 +65,7 @@ impl Reader<'_> {
             Maximum => self.binary(operator, BinaryOp::Max),
             Minimum => self.binary(operator, BinaryOp::Min),
             Pow => self.binary(operator, BinaryOp::Pow),
-            Prelu => self.binary(operator, BinaryOp::Prelu),
+            Prelu => self.prelu(operator),
             RightShift => self.binary(operator, BinaryOp::ShiftRight),
             SquaredDifference => self.binary(operator, BinaryOp::SquaredDifference),
             AddN => self.add_all(operator),
@@ -122,6 +122,10 @@ impl Reader<'_> {
             TopkV2 => return self.top_k(operator),
             NonMaxSuppressionV4 | NonMaxSuppressionV5 => return self.suppress_overlaps(operator),
 
+            Where => self.operand(operator, 0).and_then(|x| self.emitter.non_zero(x, 1)),
+            Unique => return self.unique(operator),
+            RandomUniform | RandomStandardNormal | Multinomial => self.random(operator),
+
             Cast => self.cast(operator),
             Quantize => self.apply(operator, Op::Quantize, 1),
             Dequantize => self.operand(operator, 0).and_then(|x| self.widened(x)),
@@ -170,6 +174,19 @@ impl Reader<'_> {
     fn arithmetic(&mut self, operator: &Operator, op: BinaryOp) -> Result<Value> {
         let result = self.binary(operator, op)?;
         self.activate(result, operator.options.get(arithmetic::ACTIVATION)?)
+    }
+
+    /// A 16-bit PRELU has slopes of 8 bits.
+    fn prelu(&mut self, operator: &Operator) -> Result<Value> {
+        let (x, mut slopes) = (self.operand(operator, 0)?, self.operand(operator, 1)?);
+        let (dtype, stored) = (self.emitter.dtype(x), self.emitter.ty(slopes));
+        if let Some(quant) = stored.quant.filter(|_| dtype == DType::I16 && stored.dtype == DType::I8) {
+            slopes = match self.emitter.known(slopes) {
+                Some(steps) => self.builder().add_quantized_constant(planish_interp::cast(&steps, dtype)?, quant)?,
+                None => self.emitter.quantize_as(slopes, planish_ir::Elem::quantized(dtype, quant))?,
+            };
+        }
+        self.push(operator, Op::Binary(BinaryOp::Prelu), &[x, slopes])
     }
 
     fn add_all(&mut self, operator: &Operator) -> Result<Value> {

@@ -152,9 +152,11 @@ impl<'g> Writer<'g> {
         Ok(())
     }
 
-    /// A layer may take the place of these nodes, so they are written only once their result is asked for.
+    /// Their reader may take the place of these nodes, so they are written only once their result is asked for.
     fn may_be_absorbed(&self, node: &Node) -> bool {
-        Weights::of(self.graph, node.result()).is_some() || transposes_matrices(node)
+        Weights::of(self.graph, node.result()).is_some()
+            || transposes_matrices(node)
+            || matches!(node.op, Op::Sizes { .. })
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {

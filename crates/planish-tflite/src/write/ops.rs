@@ -1,6 +1,6 @@
 //! Each node as the builtin op that says it, and the arithmetic among them.
 
-use planish_ir::{DType, Node, Op, UnaryOp};
+use planish_ir::{DType, Dim, Node, Op, Size, UnaryOp};
 
 use super::Writer;
 use crate::builtin::Builtin;
@@ -56,14 +56,26 @@ impl Writer<'_> {
                 let sizes = self.sizes("sizes", sizes)?;
                 self.emit(node, op, &[sizes], |_| {})
             }
+            // Sizes are computed in i32 in the first place.
+            Op::Cast { dtype: DType::I32 }
+                if let Some(Op::Sizes { sizes }) = self.graph.producer(node.inputs[0]).map(|source| &source.op)
+                    && !self.port_names.contains_key(&node.result()) =>
+            {
+                self.tensors[node.result().index()] = Some(self.sizes("sizes", sizes)?);
+                Ok(())
+            }
             Op::Iota { .. } | Op::DataSize { .. } => self.range(node),
             Op::Reshape { shape } => {
                 let shape = self.reshape_target(shape)?;
                 self.direct(node, op, shape.as_slice(), |_| {})
             }
             Op::Broadcast { shape } => {
-                let (x, shape) = (self.operand(node.inputs[0])?, self.sizes("shape", shape.iter())?);
-                self.emit(node, op, &[x, shape], |_| {})
+                let own = self.graph.ty(node.inputs[0]).shape.iter();
+                let repeats = own
+                    .zip(shape.iter())
+                    .map(|(own, whole)| if *own == Dim::Fixed(1) { whole.size() } else { Size::ONE });
+                let (x, repeats) = (self.operand(node.inputs[0])?, self.sizes("repeats", repeats)?);
+                self.emit(node, op, &[x, repeats], |_| {})
             }
             Op::Transpose { perm: sizes } | Op::Tile { repeats: sizes } => {
                 let sizes = self.integers("axes", sizes)?;

@@ -54,8 +54,7 @@ fn rewritten_forms_keep_their_results() {
             }
         }
     }
-    let lacking =
-        "conv_3d conv_3d_grouped scatter_repeats scatter_max smallest last_largest suppress_batches shift_left";
+    let lacking = "scatter_repeats scatter_max smallest last_largest suppress_batches shift_left";
     assert_eq!(refused.join(" "), lacking);
 }
 

@@ -1,5 +1,7 @@
 //! Graphs go to a file and back; damaged files end in errors.
 
+mod accelerators;
+mod converted;
 mod damage;
 mod legalize;
 mod round_trip;

@@ -225,20 +225,20 @@ pub struct Source {
     /// The most that a size may be that depends on data and has no bound of its own
     #[arg(long, value_name = "N")]
     pub data_size: Option<usize>,
-    /// Make an input of an ONNX or TensorFlow model a constant; repeats
-    #[arg(long, value_name = "NAME=16000", value_parser = parse_constant)]
-    pub constant: Vec<(String, f64)>,
-    /// Give an ONNX model's results of data-dependent length their greatest length, and add outputs NAME_count
+    /// Make an input of an ONNX or TensorFlow model a constant, with one number or one for each element; repeats
+    #[arg(long, value_name = "NAME=0.5,1,2", value_parser = parse_constant)]
+    pub constant: Vec<(String, Vec<f64>)>,
+    /// Give results of data-dependent length their greatest length, and add outputs NAME_count
     #[arg(long)]
     pub pad_results: bool,
     /// Take only this signature of a TFLite model or a SavedModel
     #[arg(long, value_name = "KEY")]
     pub signature: Option<String>,
-    /// Make a node of a frozen graph an input; repeats
-    #[arg(long, value_name = "NODE", help_heading = "TensorFlow")]
+    /// Cut the model at this tensor or node, which becomes an input; repeats
+    #[arg(long, value_name = "NAME")]
     pub feed: Vec<String>,
-    /// Make a node of a frozen graph an output; repeats [default: the nodes that nothing reads]
-    #[arg(long, value_name = "NODE", help_heading = "TensorFlow")]
+    /// Make this tensor or node an output, and leave out what no such output needs; repeats
+    #[arg(long, value_name = "NAME")]
     pub fetch: Vec<String>,
     /// The most elements in a list whose length is only known at run time
     #[arg(long, value_name = "N", help_heading = "TensorFlow")]
@@ -258,9 +258,16 @@ pub struct Source {
     pub stop_after: Option<usize>,
 }
 
-fn parse_constant(text: &str) -> Result<(String, f64), String> {
-    let (name, value) = text.rsplit_once('=').ok_or("expected an input's name, `=` and a number")?;
-    Ok((name.to_owned(), value.parse().map_err(|_| format!("{value:?} is not a number"))?))
+fn parse_constant(text: &str) -> Result<(String, Vec<f64>), String> {
+    let (name, list) = text.rsplit_once('=').ok_or("expected an input's name, `=` and a number, or a list of them")?;
+    let number = |word: &str| word.trim().parse().map_err(|_| format!("{word:?} is not a number"));
+    Ok((name.to_owned(), list.split(',').map(number).collect::<Result<_, _>>()?))
+}
+
+/// The port, unless the type is for all.
+fn parse_io(text: &str) -> crate::Result<(Option<String>, Io)> {
+    let (name, io) = text.rsplit_once('=').map_or((None, text), |(name, io)| (Some(name.to_owned()), io));
+    Ok((name, io.parse()?))
 }
 
 fn parse_bytes(text: &str) -> Result<u64, parse_size::Error> {
@@ -330,9 +337,10 @@ pub struct Quantization {
     /// `full` fits ranges and weights to the samples; `fast` takes their extremes in one pass
     #[arg(long, default_value_t)]
     effort: Effort,
-    /// Whether float inputs and outputs stay `float` or become `quantized`
-    #[arg(long, default_value_t)]
-    io: Io,
+    /// Whether float inputs and outputs stay `float`, the default, or become `quantized` or `uint8`; with NAME=,
+    /// for that port alone; repeats
+    #[arg(long, value_name = "[NAME=]TYPE", value_parser = parse_io)]
+    io: Vec<(Option<String>, Io)>,
     /// Calibrate a model with state on its samples as one sequence
     #[arg(long)]
     stream: bool,
@@ -347,7 +355,13 @@ impl Quantization {
         (options.effort, options.device) = (self.effort, self.device);
         (options.budget.min_sqnr, options.budget.min_agreement) = (self.min_sqnr, self.min_agreement);
         options.budget.max_drop = self.max_drop;
-        (options.recipe, options.io, options.stream) = (self.recipe, self.io, self.stream);
+        (options.recipe, options.stream) = (self.recipe, self.stream);
+        for (port, io) in self.io {
+            match port {
+                Some(port) => options.port_io.push((port, io)),
+                None => options.io = io,
+            }
+        }
         options
     }
 }

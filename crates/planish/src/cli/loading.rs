@@ -18,7 +18,7 @@ pub struct Loader {
 impl Loader {
     fn options(&self, keep_open: bool) -> LoadOptions {
         let (source, mut options) = (self.source.clone(), LoadOptions::default());
-        (options.shape_ranges, options.constants) = (source.shape, source.constant);
+        (options.shape_ranges, options.constant_lists) = (source.shape, source.constant);
         (options.sizes, options.data_size) = (source.size, source.data_size);
         (options.channels_last, options.stop_after) = (source.channels_last, source.stop_after);
         (options.state, options.cache) = (source.state, source.cache);

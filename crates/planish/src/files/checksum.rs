@@ -23,9 +23,13 @@ impl Checksum {
                 reader.consume(length);
             }
         }
-        let LoadOptions { constants, feeds, fetches, channels_last, state, signature, .. } = options;
-        let mut choices: Vec<String> =
-            constants.iter().map(|(name, value)| format!("constant {name}={value}")).collect();
+        let LoadOptions { feeds, fetches, channels_last, state, signature, .. } = options;
+        let spelled = |numbers: &[f64]| numbers.iter().map(f64::to_string).collect::<Vec<_>>().join(",");
+        let mut choices: Vec<String> = options
+            .all_constants()
+            .iter()
+            .map(|(name, numbers)| format!("constant {name}={}", spelled(numbers)))
+            .collect();
         choices.extend(channels_last.iter().map(|name| format!("channels-last {name}")));
         choices.sort();
         choices.extend(feeds.iter().map(|name| format!("feed {name}")));

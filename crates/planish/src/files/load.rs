@@ -26,13 +26,15 @@ pub struct LoadOptions {
     pub data_size: Option<usize>,
     /// Inputs of an ONNX or TensorFlow model, by name, that become constants. An `If` that tests one is then decided.
     pub constants: Vec<(String, f64)>,
-    /// Nodes of a frozen TensorFlow graph that become inputs, as `name` or `name:1`.
+    /// As `constants`, with a number for each element.
+    pub constant_lists: Vec<(String, Vec<f64>)>,
+    /// Inner tensors that become inputs. In a TensorFlow model they are nodes, as `name` or `name:1`.
     pub feeds: Vec<String>,
-    /// Nodes of a frozen TensorFlow graph that become the outputs.
+    /// Tensors that become the outputs. Whatever those do not need is left out, and may have any op.
     pub fetches: Vec<String>,
     /// The room in a TensorFlow model's lists whose length is only known at run time.
     pub list_capacity: Option<usize>,
-    /// Gives each result of an ONNX model whose length depends on data its greatest length. An output `NAME` that is
+    /// Gives each result whose length depends on data its greatest length. An output `NAME` that is
     /// padded so gets an output `NAME_count`.
     pub pad_results: bool,
     /// Channels-first inputs and outputs, by name, whose axis 1 moves to the end. `shapes` are those before the move.
@@ -114,6 +116,12 @@ impl Model {
 }
 
 impl LoadOptions {
+    /// Each input that becomes a constant, with one number for all its elements or one for each.
+    pub(super) fn all_constants(&self) -> Vec<(String, Vec<f64>)> {
+        let uniform = self.constants.iter().map(|(name, number)| (name.clone(), vec![*number]));
+        uniform.chain(self.constant_lists.iter().cloned()).collect()
+    }
+
     fn all_shapes(&self) -> Vec<(String, Vec<Range>)> {
         let as_ranges = |sizes: &[usize]| sizes.iter().map(|&size| size..=size).collect();
         let fixed = self.shapes.iter().map(|(name, sizes)| (name.clone(), as_ranges(sizes)));
@@ -170,10 +178,15 @@ impl LoadOptions {
         if let Some(name) = given_twice(&self.all_shapes()) {
             return conflict("--shape", name);
         }
-        if let Some(name) = given_twice(&self.constants) {
+        for (flag, names) in [("--feed", &self.feeds), ("--fetch", &self.fetches)] {
+            if let Some(at) = (0..names.len()).find(|&at| names[..at].contains(&names[at])) {
+                return Err(ErrorKind::Usage.because(format!("{flag} names {:?} twice; keep one", names[at])));
+            }
+        }
+        if let Some(name) = given_twice(&self.all_constants()) {
             return conflict("--constant", name);
         }
-        match self.constants.iter().find(|(name, _)| self.state.iter().any(|(input, _)| input == name)) {
+        match self.all_constants().iter().find(|(name, _)| self.state.iter().any(|(input, _)| input == name)) {
             Some((name, _)) => conflict("--constant and --state", name),
             None => Ok(()),
         }

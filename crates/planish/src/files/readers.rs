@@ -21,12 +21,12 @@ pub(super) struct FormatReader {
 }
 
 const TFLITE: FormatReader =
-    FormatReader { extension: "tflite", options: &[&SIGNATURE], fixes_shapes: false, read: read_tflite };
+    FormatReader { extension: "tflite", options: &[&SIGNATURE, &PAD_RESULTS], fixes_shapes: false, read: read_tflite };
 const ONNX: FormatReader =
     FormatReader { extension: "onnx", options: &[&CONSTANTS, &PAD_RESULTS], fixes_shapes: true, read: read_onnx };
 const TENSORFLOW: FormatReader = FormatReader {
     extension: "pb",
-    options: &[&SIGNATURE, &CONSTANTS, &NODES_AND_LISTS],
+    options: &[&SIGNATURE, &CONSTANTS, &PAD_RESULTS, &LISTS],
     fixes_shapes: true,
     read: read_tensorflow,
 };
@@ -39,21 +39,23 @@ struct FormatOption {
     refusal: &'static str,
 }
 
-const PAD_RESULTS: FormatOption =
-    FormatOption { is_given: |options| options.pad_results, refusal: "--pad-results is for ONNX models" };
+const PAD_RESULTS: FormatOption = FormatOption {
+    is_given: |options| options.pad_results,
+    refusal: "--pad-results is for ONNX, TFLite and TensorFlow models",
+};
 const SIGNATURE: FormatOption = FormatOption {
     is_given: |options| options.signature.is_some(),
     refusal: "only a TFLite model or a SavedModel has signatures",
 };
-const NODES_AND_LISTS: FormatOption = FormatOption {
-    is_given: |options| options.list_capacity.is_some() || !options.feeds.is_empty() || !options.fetches.is_empty(),
-    refusal: "--feed, --fetch and --list-capacity are for TensorFlow models",
+const LISTS: FormatOption = FormatOption {
+    is_given: |options| options.list_capacity.is_some(),
+    refusal: "--list-capacity is for TensorFlow models",
 };
 const CONSTANTS: FormatOption = FormatOption {
-    is_given: |options| !options.constants.is_empty(),
+    is_given: |options| !options.all_constants().is_empty(),
     refusal: "only the inputs of an ONNX or TensorFlow model can become constants",
 };
-const FORMAT_OPTIONS: [&FormatOption; 4] = [&PAD_RESULTS, &SIGNATURE, &NODES_AND_LISTS, &CONSTANTS];
+const FORMAT_OPTIONS: [&FormatOption; 4] = [&PAD_RESULTS, &SIGNATURE, &LISTS, &CONSTANTS];
 
 /// Files that hold weights, but no graph that runs without Python, and what to do with them.
 const EXPORT_HINTS: &[(&[&str], &str)] = &[
@@ -101,7 +103,9 @@ fn read_onnx(path: &Path, options: &LoadOptions) -> Result<Model> {
     let options = planish_onnx::ReadOptions {
         shapes: &options.shapes,
         ranges: ranges(options),
-        constants: &options.constants,
+        constants: &options.all_constants(),
+        feeds: &options.feeds,
+        fetches: &options.fetches,
         pad_results: options.pad_results,
         data_size: options.data_size,
         path,
@@ -117,11 +121,12 @@ fn read_tensorflow(path: &Path, options: &LoadOptions) -> Result<Model> {
     let options = planish_tensorflow::ReadOptions {
         shapes: &options.shapes,
         ranges: ranges(options),
-        constants: &options.constants,
+        constants: &options.all_constants(),
         signature: options.signature.as_deref(),
         feeds: &options.feeds,
         fetches: &options.fetches,
         list_capacity: options.list_capacity,
+        pad_results: options.pad_results,
         load: map_weights,
     };
     let imported = planish_tensorflow::read(path, &options).map_err(|error| blame(path, error))?;
@@ -132,7 +137,7 @@ fn ranges(options: &LoadOptions) -> planish_onnx::Ranges<'_> {
     planish_onnx::Ranges { of_inputs: &options.shape_ranges, of_sizes: &options.sizes }
 }
 
-fn read_text(path: &Path, _: &LoadOptions) -> Result<Model> {
+fn read_text(path: &Path, options: &LoadOptions) -> Result<Model> {
     let text = fs::read_to_string(path).map_err(|error| blame(path, error))?;
     let constants = match fs::read(side_file(path)) {
         // The parser says so if it needs the side file and gets none.
@@ -141,7 +146,11 @@ fn read_text(path: &Path, _: &LoadOptions) -> Result<Model> {
     };
     let file_bytes = (text.len() + constants.as_ref().map_or(0, Vec::len)) as u64;
     let module = planish_ir::text::parse(&text, constants.map(Into::into));
-    let module = module.map_err(|error| ErrorKind::Model.because(error.render(&path.to_string_lossy(), &text)))?;
+    let mut module = module.map_err(|error| ErrorKind::Model.because(error.render(&path.to_string_lossy(), &text)))?;
+    if !(options.feeds.is_empty() && options.fetches.is_empty()) {
+        let part = planish_opt::cut(module.main(), &options.feeds, &options.fetches);
+        module = part.map_err(|error| blame(path, error))?.into();
+    }
     Ok(Model { file_bytes, sources: vec![path.to_owned(), side_file(path)], ..Model::new(module, path) })
 }
 

@@ -16,6 +16,9 @@ pub(crate) fn read(file: Vec<u8>, options: &LoadOptions) -> Result<(Module, Extr
             shape_ranges: options.shape_ranges.clone(),
             sizes: options.sizes.clone(),
             signature: options.signature.clone(),
+            feeds: options.feeds.clone(),
+            fetches: options.fetches.clone(),
+            pad_results: options.pad_results,
         };
         planish_tflite::read_with(file.clone(), &options)
     };

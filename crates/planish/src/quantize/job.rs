@@ -221,7 +221,7 @@ impl QuantizeJob<'_> {
         let goal = SearchGoal { costs, offered: &[Precision::Float], judge: &|model| floor.verdict(model, holdout) };
         let (_, mut mended) = self.search(goal, samples, holdout)?;
         let mut kept = floor.read(&self.model(&mended), holdout)?;
-        if floor.margin(&kept) < 0.0 && self.asked.io == Io::Quantized {
+        if floor.margin(&kept) < 0.0 && self.asked.io != Io::Float {
             return Err(refusal("leave --io out, or give --recipe auto --min-sqnr 20"));
         } else if floor.margin(&kept) < 0.0 {
             (mended.graph, mended.warnings) = (self.source.graph().clone(), vec![]);

@@ -7,6 +7,7 @@ mod destination;
 mod floor;
 mod job;
 mod mend;
+mod ports;
 pub(crate) mod recipe;
 
 use std::time::Instant;
@@ -34,6 +35,8 @@ pub struct QuantizeOptions {
     pub effort: Effort,
     /// The types of inputs and outputs.
     pub io: Io,
+    /// The types of single inputs and outputs, by name, where they differ from `io`.
+    pub port_io: Vec<(String, Io)>,
     /// For a model with state: the samples are a sequence, and each meets the state that the one before has left.
     pub stream: bool,
     /// They give the ranges, in place of the calibration samples. Those, if there are any, still fit each layer.
@@ -60,7 +63,7 @@ impl QuantizeOptions {
         if has_budget && !has_samples {
             return Err(ErrorKind::Samples.because("a budget is judged on samples; give them with --calibration"));
         }
-        if !has_integers && self.io == Io::Quantized {
+        if !has_integers && self.has_integer_ports() {
             let reason = format!("the {} recipe keeps activations in float; leave --io out", self.recipe);
             return Err(ErrorKind::Usage.because(reason));
         }
@@ -80,6 +83,7 @@ impl Model {
         let calibration = calibration.as_ref();
         let recipe = options.checked_rules(calibration.is_some())?;
         let has_integers = recipe.precisions().any(Precision::is_integer);
+        options.check_ports(self.graph()).map_err(|reason| ErrorKind::Usage.in_file(&self.path, reason))?;
         let source = self.optimize()?;
         let destination = Capabilities::new(&source, options);
         let has_floats = destination.has_floats();
@@ -102,7 +106,7 @@ impl Model {
             },
             io: match options.io {
                 Io::Float => planish_quant::Io::Float,
-                Io::Quantized => planish_quant::Io::Quantized,
+                Io::Quantized | Io::Uint8 => planish_quant::Io::Quantized,
             },
             stream: options.stream,
             symmetric: self.runtime == Runtime::TensorRt,
@@ -121,7 +125,8 @@ impl Model {
             self.observer.warning(&warning.to_string());
         }
         let (sources, checksum) = (self.sources_with(calibration), self.checksum.after("quantize"));
-        let result = Self { sources, checksum, found_recipe, ..self.with_module(quantized.graph) };
+        let graph = ports::retyped(quantized.graph, options).map_err(|error| self.fault(error))?;
+        let result = Self { sources, checksum, found_recipe, ..self.with_module(graph) };
         self.dump_graph("quantize", &result.module);
         result.optimize()
     }

@@ -140,7 +140,7 @@ fn tensorflow_flags_reach_its_reader_and_no_other() {
     sandbox.refuses(1, "inspect lists.pb --fetch out/growing", &["lists.pb", "--list-capacity"]);
     assert!(sandbox.ok("inspect lists.pb --feed x:0 --fetch out/growing --list-capacity 3").contains("x:0"));
     sandbox.refuses(1, "inspect lists.pb --signature serve", &["no signatures"]);
-    sandbox.refuses(2, "inspect digits.tflite --fetch logits", &["for TensorFlow models"]);
+    sandbox.refuses(2, "inspect digits.tflite --list-capacity 3", &["for TensorFlow models"]);
 }
 
 #[test]

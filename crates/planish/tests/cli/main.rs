@@ -25,6 +25,7 @@ mod open_quantizing;
 mod open_runs;
 mod outputs;
 mod place;
+mod ports;
 mod recurrent;
 mod samples;
 mod sandbox;

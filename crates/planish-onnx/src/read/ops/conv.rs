@@ -1,21 +1,22 @@
 //! Convolutions.
 
-use planish_ir::{Op, Padding, Size, UnaryOp, Value, Window};
+use planish_ir::{Dim, Op, Padding, Size, UnaryOp, Value, Window};
 
 use super::OpRow;
 use super::Translator::{Many, One};
 use super::window::{explicit, list, spatial_rank, window};
 use crate::error::{Result, ensure, fault};
-use crate::read::node::{Node, counts};
+use crate::read::node::{Node, counts, dim};
 
 pub(super) const OPS: &[OpRow] = &[
     ("CausalConvWithState", Many(causal_conv)),
+    ("Col2Im", One(columns_to_image)),
     ("Conv", One(|n| conv(n, n.input(0)?, n.input(1)?, n.optional(2)?, 0))),
     ("ConvTranspose", One(conv_transpose)),
 ];
 
 /// The kernel's sizes, which the weights tell as well as `kernel_shape` does.
-fn kernel(n: &Node, x: Value, w: Value) -> Result<Vec<usize>> {
+pub(super) fn kernel(n: &Node, x: Value, w: Value) -> Result<Vec<usize>> {
     n.ignore(&["kernel_shape"]);
     ensure!(spatial_rank(n, x)? + 2 == n.rank(w), "weights {} do not fit input {}", n.shape(w), n.shape(x));
     Ok(n.sizes(w)?.split_off(2))
@@ -66,6 +67,19 @@ fn conv_transpose(n: &Node) -> Result<Value> {
         n.merge_axes(n.move_axis(by_group, 1, 2)?, 0..2)?
     };
     apply(n, Op::ConvTranspose { window, output_padding, groups, input_zero_point: 0 }, x, w, n.optional(2)?)
+}
+
+/// Adds the patches `[N, (C, taps), windows]` back into the image that they could have been cut from.
+fn columns_to_image(n: &Node) -> Result<Value> {
+    let (x, image) = (n.input(0)?, n.spelled_shape(n.input(1)?)?);
+    let kernel = counts(&n.int_input(2, "block shape")?, "block sizes")?;
+    ensure!(n.rank(x) == 3, "the input must have three axes, not shape {}", n.shape(x));
+    let axes = explicit(n, image.rank())?.0.open_axes(&image, &kernel)?;
+    let taps = Dim::product(&planish_ir::Shape::from(kernel));
+    let channels = dim(n.length(x, 1)?.floor_div(&taps))?;
+    let patches = n.transpose(n.replace_axes(x, 1..2, &[channels, taps])?, vec![3, 2, 0, 1])?;
+    let rank = image.rank();
+    n.transpose(n.fold_patches(patches, &axes)?, (rank..rank + 2).chain(0..rank).collect())
 }
 
 /// A depthwise convolution over the samples of the state and then those of the input.

@@ -17,7 +17,7 @@ pub(super) const OPS: &[OpRow] = &[
     ("ReverseSequence", One(reverse_sequence)),
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
-    ("ScatterND", One(|n| checked(n, Op::ScatterNd { combine: combine(n)? }, &n.inputs()?))),
+    ("ScatterND", One(|n| scatter(n, |combine| Op::ScatterNd { combine }))),
     ("TensorScatter", One(tensor_scatter)),
     ("Trilu", One(triangle)),
 ];
@@ -85,19 +85,30 @@ fn reverse_sequence(n: &Node) -> Result<Value> {
     n.push(Op::GatherElements { axis: time }, &[x, n.broadcast(sources, &n.shape(x))?])
 }
 
-fn combine(n: &Node) -> Result<Combine> {
+fn scatter(n: &Node, op: impl Fn(Combine) -> Op) -> Result<Value> {
+    let (x, indexes, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let combined = |combine, x, updates| checked(n, op(combine), &[x, indexes, updates]);
     match n.string("reduction", "none") {
-        "none" => Ok(Combine::Replace),
-        "add" => Ok(Combine::Add),
-        "mul" => Ok(Combine::Mul),
-        "min" => Ok(Combine::Min),
-        "max" => Ok(Combine::Max),
+        "none" => combined(Combine::Replace, x, updates),
+        "add" => combined(Combine::Add, x, updates),
+        "mul" => combined(Combine::Mul, x, updates),
+        "min" => combined(Combine::Min, x, updates),
+        "max" => combined(Combine::Max, x, updates),
+        "mean" => {
+            // A sum of narrow integers may not fit their type.
+            let is_float = n.dtype(x).is_float();
+            let (wide, divide) = if is_float { (DType::F32, BinaryOp::Div) } else { (DType::I64, BinaryOp::FloorDiv) };
+            let ones = |like| n.broadcast(n.scalar(1.0, wide)?, &n.shape(like));
+            let sums = combined(Combine::Add, n.cast(x, wide)?, n.cast(updates, wide)?)?;
+            n.cast(n.binary(divide, sums, combined(Combine::Add, ones(x)?, ones(updates)?)?)?, n.dtype(x))
+        }
         other => Err(fault!("the reduction {other:?} is not supported")),
     }
 }
 
 fn scatter_elements(n: &Node) -> Result<Value> {
-    checked(n, Op::ScatterElements { axis: n.axis_of(n.stored(0)?, 0)?, combine: combine(n)? }, &n.inputs()?)
+    let axis = n.axis_of(n.stored(0)?, 0)?;
+    scatter(n, |combine| Op::ScatterElements { axis, combine })
 }
 
 /// Writes each sample's update into a cache, from that sample's position on.

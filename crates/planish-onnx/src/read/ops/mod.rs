@@ -3,6 +3,7 @@
 mod attention;
 mod blocks;
 mod conv;
+mod deformable;
 mod dynamic;
 mod elementwise;
 mod embedding;
@@ -11,16 +12,21 @@ mod heads;
 mod indexing;
 mod integer;
 mod linear;
+mod linear_attention;
 mod loss;
+mod machine_learning;
 mod movement;
 mod multi_head;
 mod norm;
 mod pool;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
 mod rotary;
+mod sampling;
 mod selection;
+mod sequences;
 mod shapes;
 mod window;
 
@@ -32,6 +38,7 @@ use crate::error::Result;
 const FAMILIES: &[&[OpRow]] = &[
     attention::OPS,
     conv::OPS,
+    deformable::OPS,
     dynamic::OPS,
     elementwise::OPS,
     embedding::OPS,
@@ -39,21 +46,26 @@ const FAMILIES: &[&[OpRow]] = &[
     indexing::OPS,
     integer::OPS,
     linear::OPS,
+    linear_attention::OPS,
     loss::OPS,
+    machine_learning::OPS,
     movement::OPS,
     multi_head::OPS,
     norm::OPS,
     pool::OPS,
+    random::OPS,
     recurrent::OPS,
     reduce::OPS,
     resize::OPS,
     rotary::OPS,
+    sampling::OPS,
     selection::OPS,
+    sequences::OPS,
     shapes::OPS,
 ];
 
 /// Ops that hold graphs, which the walk itself handles.
-pub(super) const STRUCTURAL: &[&str] = &["If", "Loop", "Scan"];
+pub(super) const STRUCTURAL: &[&str] = &["If", "Loop", "Scan", "SequenceMap"];
 
 /// An op's name, after its domain unless that is the standard one, and its translator.
 type OpRow = (&'static str, Translator);

@@ -1,13 +1,14 @@
 //! Pools. One that the graph's pools cannot express is computed axis by axis, from slices.
 
 use planish_import::{Filler, Margin};
-use planish_ir::{BinaryOp, DType, Op, OpenWindowAxis, Padding, ReduceOp, Shape, Value, Window};
+use planish_ir::{BinaryOp, Combine, DType, Dim, Op, OpenWindowAxis, Padding, ReduceOp, Shape, Value, Window};
 
 use super::OpRow;
-use super::Translator::One;
-use super::window::{list, spatial_rank, window};
+use super::Translator::{Many, One};
+use super::indexing::checked;
+use super::window::{explicit, list, spatial_rank, window};
 use crate::error::{Result, ensure};
-use crate::read::node::Node;
+use crate::read::node::{Node, dim};
 
 pub(super) const OPS: &[OpRow] = &[
     ("AveragePool", One(|n| average_pool(n, n.input(0)?))),
@@ -15,7 +16,8 @@ pub(super) const OPS: &[OpRow] = &[
     ("GlobalLpPool", One(|n| lp(n, |powers| global(n, ReduceOp::Sum, powers)))),
     ("GlobalMaxPool", One(|n| global(n, ReduceOp::Max, n.input(0)?))),
     ("LpPool", One(|n| lp(n, |powers| Pooling::new(n, powers)?.by_taps(n, powers, BinaryOp::Add, 0.0)))),
-    ("MaxPool", One(max_pool)),
+    ("MaxPool", Many(max_pool)),
+    ("MaxUnpool", One(max_unpool)),
 ];
 
 /// Each tap becomes a node.
@@ -90,14 +92,46 @@ impl Pooling {
     }
 }
 
-fn max_pool(n: &Node) -> Result<Value> {
-    n.ignore(&["storage_order"]);
-    let x = n.stored(0)?;
+fn max_pool(n: &Node) -> Result<Vec<Value>> {
+    let (x, is_column_major) = (n.stored(0)?, n.flag("storage_order", false));
     let pool = Pooling::new(n, x)?;
-    if !pool.is_plain() {
-        return pool.by_taps(n, n.input(0)?, BinaryOp::Max, f32::NEG_INFINITY);
+    let maxima = if pool.is_plain() {
+        let op = Op::MaxPool { kernel: pool.kernel.clone(), window: pool.window.clone() };
+        n.channels_last(x, |x| n.push(op, &[x]))?
+    } else {
+        pool.by_taps(n, n.input(0)?, BinaryOp::Max, f32::NEG_INFINITY)?
+    };
+    if !n.wants(1) {
+        return Ok(vec![maxima]);
     }
-    n.channels_last(x, |x| n.push(Op::MaxPool { kernel: pool.kernel, window: pool.window }, &[x]))
+    let (shape, axes) = (n.shape(x), pool.axes(n, x)?);
+    let moved_maxima = n.move_axis(n.plain(maxima)?, 1, shape.rank() - 1)?;
+    let mut places = n.channels_last(n.input(0)?, |x| n.places_of_maxima(x, moved_maxima, &axes))?;
+    let pixels_of = |dims: &[Dim]| n.size_as(Dim::product(dims), DType::I32);
+    if is_column_major {
+        let coordinates = n.coordinates(places, &shape[2..])?.into_iter().zip(2..);
+        let terms = coordinates.map(|(coordinate, axis)| n.mul(coordinate, pixels_of(&shape[2..axis])?));
+        places = n.combine_all(BinaryOp::Add, &terms.collect::<Result<Vec<_>>>()?)?;
+    }
+    // The indexes are into the whole tensor.
+    let planes = n.iota(Dim::product(&shape[..2]), DType::I32)?;
+    let planes = n.reshape(planes, [&shape[..2], &vec![Dim::Fixed(1); axes.len()]].concat())?;
+    let indexes = n.add(n.mul(planes, pixels_of(&shape[2..])?)?, places)?;
+    Ok(vec![maxima, n.cast(indexes, DType::I64)?])
+}
+
+/// Puts each element where its index says, in a tensor of zeros.
+fn max_unpool(n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (rank, mut dims) = (spatial_rank(n, x)?, n.shape(x).to_vec());
+    let (kernel, (window, pads)) = (list(n, "kernel_shape", rank, 0)?, explicit(n, rank)?);
+    for (axis, size) in dims[2..].iter_mut().enumerate() {
+        *size = dim((size.size() - 1) * window.strides[axis] + kernel[axis] - pads[axis].0 - pads[axis].1)?;
+    }
+    let shape = n.optional(2)?.map_or(Ok(dims.into()), |sizes| n.spelled_shape(sizes))?;
+    let zeros = n.broadcast(n.scalar(0.0, n.dtype(x))?, &vec![Dim::product(&shape)].into())?;
+    let inputs = [zeros, n.flatten(n.input(1)?)?, n.flatten(x)?];
+    n.reshape(checked(n, Op::Scatter { combine: Combine::Replace }, &inputs)?, shape)
 }
 
 pub(super) fn average_pool(n: &Node, mut x: Value) -> Result<Value> {

@@ -60,8 +60,7 @@ fn layer(node: &Node, cell: Cell, weights: [Value; 2]) -> Result<Vec<Value>> {
     }
     let joined = |result: usize| {
         let axis = usize::from(result == 0);
-        let parts = passes.iter().map(|pass| node.unsqueeze(pass[result], axis)).collect::<Result<Vec<_>>>()?;
-        let whole = node.concat(&parts, axis)?;
+        let whole = node.stack(&passes.iter().map(|pass| pass[result]).collect::<Vec<_>>(), axis)?;
         if batch_first { node.move_axis(whole, axis + 1, 0) } else { Ok(whole) }
     };
     (0..passes[0].len()).map(joined).collect()

@@ -1,12 +1,11 @@
 //! Reductions, running sums and searches along an axis.
 
-use planish_import::Filler;
-use planish_ir::{DType, Dim, Extreme, MAX_SIZE, Op, ReduceOp, Size, UnaryOp, Value};
+use planish_ir::{DType, Extreme, Op, ReduceOp, UnaryOp, Value};
 
 use super::OpRow;
 use super::Translator::{Many, One};
-use crate::error::{Result, ensure};
-use crate::read::node::{Node, axes, axis, counts};
+use crate::error::Result;
+use crate::read::node::{Node, axes, axis};
 
 pub(super) const OPS: &[OpRow] = &[
     ("ArgMax", One(|n| arg_extreme(n, Extreme::Largest))),
@@ -78,14 +77,6 @@ fn top_k(n: &Node) -> Result<Vec<Value>> {
     let (length, extreme) =
         (n.length(x, axis)?, if n.flag("largest", true) { Extreme::Largest } else { Extreme::Smallest });
     let count = n.int("k").map_or_else(|| n.bounded_count(n.input(1)?, &length), |k| Ok(k.into()))?;
-    let k = counts(&[count.bounds().1.min(if count.is_open() { length.bounds().1 } else { i64::MAX })], "counts")?[0];
-    let is_bounded = k < MAX_SIZE && Dim::of(count.lesser(&length)).is_none_or(|count| count.is_bounded());
-    ensure!(is_bounded, "nothing bounds its count; give the inputs ranges, as in --shape NAME=1,1..100");
-    // An open count takes the first of as many as it can be. Elements that rank last make sure that there are so many.
-    let missing = if count.is_open() { n.positive_part(&(Size::from(k) - &length)) } else { Size::ZERO };
-    let last = Filler::Number(if extreme == Extreme::Largest { f32::NEG_INFINITY } else { f32::INFINITY });
-    let filled = n.pad_axis_by(x, axis, (Size::ZERO, missing.bounds().1.into()), last)?;
-    let ranked = n.on_last_axis(filled, axis, |x| n.push(Op::TopK { k, extreme }, &[x]))?;
-    let indexes = n.part(ranked, axis, 0, count)?;
+    let indexes = n.ranking(x, axis, count, extreme)?;
     Ok(vec![n.push(Op::GatherElements { axis }, &[x, indexes])?, n.cast(indexes, DType::I64)?])
 }

@@ -1,15 +1,14 @@
-//! Resizing, and sampling at run-time positions.
+//! Resizing.
 
-use planish_ir::{BinaryOp, Coordinates, DType, Dim, Filter, Float, Op, Resize, Size, UnaryOp, Value};
+use planish_ir::{Coordinates, Dim, Filter, Float, Op, Resize, Value};
 
 use super::OpRow;
 use super::Translator::One;
 use super::movement::axes_or_first;
-use crate::error::{Result, ensure, fault};
+use crate::error::{Result, fault};
 use crate::read::node::Node;
 
-pub(super) const OPS: &[OpRow] =
-    &[("GridSample", One(grid_sample)), ("Resize", One(resize)), ("Upsample", One(resize))];
+pub(super) const OPS: &[OpRow] = &[("Resize", One(resize)), ("Upsample", One(resize))];
 
 /// The filter and the coordinates. Before opset 11 there was no choice of the latter.
 fn method(n: &Node) -> Result<(Filter, Coordinates)> {
@@ -36,6 +35,9 @@ fn method(n: &Node) -> Result<(Filter, Coordinates)> {
 }
 
 fn resize(n: &Node) -> Result<Value> {
+    if n.string("coordinate_transformation_mode", "") == "tf_crop_and_resize" {
+        return super::sampling::crop_and_resize(n);
+    }
     n.ignore(&["extrapolation_value"]);
     let (filter, coordinates) = method(n)?;
     let x = if filter.is_nearest() { n.stored(0)? } else { n.input(0)? };
@@ -117,76 +119,4 @@ fn push(n: &Node, x: Value, mut resize: Resize) -> Result<Value> {
     resize.sizes[1..].rotate_left(1);
     resize.scales[1..].rotate_left(1);
     n.channels_last(x, |x| n.push(Op::Resize(resize), &[x]))
-}
-
-/// One of the elements along an axis that a position reads.
-struct Tap {
-    index: Value,
-    weight: Value,
-}
-
-/// `x [N, C, spatial..]` at the positions `grid [N, points.., axes]`, which run from -1 to 1, last axis first.
-fn grid_sample(n: &Node) -> Result<Value> {
-    let (x, grid) = (n.input(0)?, n.input(1)?);
-    let rank = n.rank(x);
-    ensure!(
-        (3..=5).contains(&rank) && n.rank(grid) == rank,
-        "grid {} does not fit input {}",
-        n.shape(grid),
-        n.shape(x)
-    );
-    let mut corners = vec![Tap { index: n.scalar(0.0, DType::I32)?, weight: n.scalar(1.0, DType::F32)? }];
-    for axis in 2..rank {
-        let (size, column) = (n.length(x, axis)?, rank - 1 - axis);
-        let taps = taps(n, n.slice(grid, rank - 1, column..column + 1)?, &size)?;
-        let stride = n.size_as(size, DType::I32)?;
-        let combined = |(outer, inner): (&Tap, &Tap)| {
-            Ok(Tap {
-                index: n.add(n.mul(outer.index, stride)?, inner.index)?,
-                weight: n.mul(outer.weight, inner.weight)?,
-            })
-        };
-        let pairs = corners.iter().flat_map(|outer| taps.iter().map(move |inner| (outer, inner)));
-        corners = pairs.map(combined).collect::<Result<_>>()?;
-    }
-    n.channels_last(x, |x| {
-        let rows = n.merge_axes(x, 1..rank - 1)?;
-        let term = |tap: &Tap| {
-            n.mul(n.push(Op::Gather { axis: 1, batch_dims: 1 }, &[rows, n.squeeze(tap.index, rank - 1)?])?, tap.weight)
-        };
-        corners[1..].iter().try_fold(term(&corners[0])?, |sum, tap| n.add(sum, term(tap)?))
-    })
-}
-
-fn taps(n: &Node, normalized: Value, size: &Size) -> Result<Vec<Tap>> {
-    let (last, is_aligned) = (n.size_as((size - 1).greater(0), DType::F32)?, n.flag("align_corners", false));
-    let (low, extent) = if is_aligned { (0.0, last) } else { (-0.5, n.size_as(size, DType::F32)?) };
-    let mut position = n.add(n.mul(n.add(normalized, 1.0)?, n.div(extent, 2.0)?)?, low)?;
-    let padding = n.string("padding_mode", "zeros");
-    match padding {
-        "zeros" | "border" => {}
-        "reflection" => {
-            let period = n.clamp(n.mul(extent, 2.0)?, 1.0, f32::INFINITY)?;
-            let phase = n.binary(BinaryOp::Mod, n.sub(position, low)?, period)?;
-            position = n.sub(n.add(extent, low)?, n.abs(n.sub(phase, extent)?)?)?;
-            // An axis of one aligned element has no extent to fold into.
-            position = n.binary(BinaryOp::Max, position, low)?;
-        }
-        other => return Err(fault!("the padding {other:?} is not supported")),
-    }
-    let weighted = match n.string("mode", "linear") {
-        "nearest" => vec![(n.unary(UnaryOp::Round, position)?, n.scalar(1.0, DType::F32)?)],
-        "linear" | "bilinear" => {
-            let below = n.unary(UnaryOp::Floor, position)?;
-            let fraction = n.sub(position, below)?;
-            vec![(below, n.sub(1.0, fraction)?), (n.add(below, 1.0)?, fraction)]
-        }
-        other => return Err(fault!("the mode {other:?} is not supported")),
-    };
-    let tap = |(place, weight)| {
-        let inside = n.binary(BinaryOp::Min, n.clamp(place, 0.0, f32::INFINITY)?, last)?;
-        let weight = if padding == "zeros" { n.select(n.equal(inside, place)?, weight, 0.0)? } else { weight };
-        Ok(Tap { index: n.cast(inside, DType::I32)?, weight })
-    };
-    weighted.into_iter().map(tap).collect()
 }

@@ -15,7 +15,11 @@ pub(super) const OPS: &[OpRow] = &[
     ("Expand", One(expand)),
     ("EyeLike", One(eye_like)),
     ("Flatten", One(flatten)),
-    ("Identity", One(|n| n.stored(0))),
+    ("Identity", One(|n| n.tensor_or_sequence(0))),
+    // An optional value is there or not as the model is read.
+    ("Optional", One(|n| n.tensor_or_sequence(0).inspect(|_| n.ignore(&["type"])))),
+    ("OptionalGetElement", One(|n| n.tensor_or_sequence(0))),
+    ("OptionalHasElement", One(|n| n.scalar(n.has(0).into(), DType::Bool))),
     ("Range", One(range)),
     ("Reshape", One(reshape)),
     ("Shape", One(shape)),

@@ -1,7 +1,7 @@
 //! `If`, `Loop` and `Scan`.
 
 use planish_import::integers;
-use planish_ir::{BinaryOp, DType, Op, Scan, Shape, Span, Tensor, Type, Value};
+use planish_ir::{BinaryOp, DType, Dim, Op, Scan, Shape, Span, Tensor, Type, Value};
 
 use super::{Scope, Walker};
 use crate::error::{Result, ensure, fault};
@@ -21,20 +21,32 @@ impl<'m> Walker<'m> {
             *input = self.emitter.plain(*input)?;
         }
         let site = ControlNode { name, attributes, scope };
+        let controls = inputs.iter().take(if op == "Loop" { 2 } else { usize::from(op == "If") });
+        ensure!(!self.has_sequence(controls.flatten()), "its condition or its count is a sequence");
         let required = |from: usize| {
             let values: Option<Vec<_>> = inputs.iter().skip(from).copied().collect();
             values.ok_or_else(|| fault!("an input is missing"))
         };
         match (op, &inputs[..]) {
             ("If", &[Some(condition)]) => self.branch(&site, condition),
+            ("Loop", &[limit, goes_on, ref carried @ ..]) if self.has_sequence(carried.iter().flatten()) => {
+                self.unroll(&site, limit, goes_on, required(2)?)
+            }
             ("Loop", &[limit, goes_on, ..]) => self.repeat(&site, limit, goes_on, &required(2)?),
+            ("SequenceMap", _) => self.map_sequence(&site, &required(0)?),
+            _ if self.has_sequence(inputs.iter().flatten()) => Err(fault!("it cannot take a sequence")),
             ("Scan", _) => self.scan(&site, &required(0)?),
             _ => Err(fault!("it cannot take these {} inputs", inputs.len())),
         }
     }
 
     /// Emits the graph of an attribute in line.
-    fn graph(&mut self, site: &ControlNode<'_, 'm>, attribute: &str, arguments: &[Value]) -> Result<Vec<Value>> {
+    pub(super) fn graph(
+        &mut self,
+        site: &ControlNode<'_, 'm>,
+        attribute: &str,
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
         let graph = site.attributes.get(attribute).and_then(|attribute| attribute.g.as_deref());
         let graph = graph.ok_or_else(|| fault!("it has no {attribute}"))?;
         ensure!(graph.input.len() == arguments.len(), "its {attribute} must take {} inputs", arguments.len());
@@ -47,12 +59,24 @@ impl<'m> Walker<'m> {
         graph.output.iter().map(|output| self.emitter.plain(scope.value(&output.name)?)).collect()
     }
 
-    /// As [`Walker::graph`], for one that will be copied out.
-    fn body(&mut self, site: &ControlNode<'_, 'm>, attribute: &str, arguments: &[Value]) -> Result<Vec<Value>> {
-        let outer = self.emitter.set_in_body(true);
-        let results = self.graph(site, attribute, arguments);
-        self.emitter.set_in_body(outer);
-        results
+    /// As [`Walker::graph`], for the body of a loop, which will be copied out. `turn` counts its turns.
+    fn body(&mut self, site: &ControlNode<'_, 'm>, arguments: &[Value], turn: Option<Value>) -> Result<Vec<Value>> {
+        self.emitter.enter_body(turn);
+        let results = self.graph(site, "body", arguments);
+        self.emitter.leave_body();
+        self.tensors_only(results?)
+    }
+
+    fn has_sequence<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> bool {
+        values.into_iter().any(|&value| self.emitter.is_sequence(value))
+    }
+
+    pub(super) fn tensors_only(&self, results: Vec<Value>) -> Result<Vec<Value>> {
+        ensure!(
+            !self.has_sequence(&results),
+            "it gives a sequence that is known only at run time; export with tensors"
+        );
+        Ok(results)
     }
 
     fn types(&self, values: &[Value]) -> Vec<Type> {
@@ -66,11 +90,23 @@ impl<'m> Walker<'m> {
             return self.graph(site, if known == 0 { "else_branch" } else { "then_branch" }, &[]);
         }
         let (start, _) = self.emitter.begin_body(Vec::new())?;
-        let (then, otherwise) = (self.body(site, "then_branch", &[])?, self.body(site, "else_branch", &[])?);
+        let known_sizes = self.emitter.data_size_count();
+        let (then, otherwise) = (self.graph(site, "then_branch", &[])?, self.graph(site, "else_branch", &[])?);
+        let (then, otherwise) = (self.tensors_only(then)?, self.tensors_only(otherwise)?);
+        let (types, other_types) = (self.types(&then), self.types(&otherwise));
+        let differs_by_data =
+            |(a, b): (&Dim, &Dim)| a == b || [a, b].iter().any(|dim| self.emitter.depends_on_data(dim));
+        let is_alike = |(a, b): (&Type, &Type)| {
+            a.dtype == b.dtype && a.rank() == b.rank() && a.shape.iter().zip(b.shape.iter()).all(differs_by_data)
+        };
         ensure!(
-            self.types(&then) == self.types(&otherwise),
+            types.len() == other_types.len() && types.iter().zip(&other_types).all(is_alike),
             "its branches give different shapes or types; fix the input that it tests, as in --constant NAME=1"
         );
+        // A body has no sizes of its own. So both sides stay in line, as a detector's do around its suppression.
+        if types != other_types || self.emitter.data_size_count() > known_sizes {
+            return then.into_iter().zip(otherwise).map(|(a, b)| self.emitter.either(condition, [a, b])).collect();
+        }
         let captured = self.emitter.captured(start, &[], &[&then[..], &otherwise].concat());
         let op = Op::If {
             then: self.emitter.end_body("then", start, &captured, &then)?,
@@ -93,7 +129,7 @@ impl<'m> Walker<'m> {
         let (start, old) = self.emitter.begin_body(self.types(&first))?;
         // A body runs only while the condition holds.
         let always = self.emitter.scalar(1.0, DType::Bool)?;
-        let mut new = self.body(site, "body", &[&[old[0], always], &old[2..]].concat())?;
+        let mut new = self.body(site, &[&[old[0], always], &old[2..]].concat(), Some(old[0]))?;
         ensure!(new.len() > carried.len(), "its body gives too few results");
         new[0] = self.emitter.reshape(new[0], Shape::default())?;
         let (emitter, rows) = (&self.emitter, new.split_off(1 + carried.len()));
@@ -110,13 +146,7 @@ impl<'m> Walker<'m> {
         new.insert(0, emitter.add(old[0], 1.0)?);
         let within = |limit| emitter.binary(BinaryOp::And, old[1], emitter.less(old[0], limit)?);
         let test = limit.map_or(Ok(old[1]), within)?;
-        let captured = emitter.captured(start, &old, &[&new[..], &[test]].concat());
-        let inputs = [&old[..], &captured].concat();
-        let op = Op::While {
-            condition: emitter.end_body("condition", start, &inputs, &[test])?,
-            body: emitter.end_body("body", start, &inputs, &[&new[..], &captured].concat())?,
-        };
-        Ok(emitter.push_many(op, &[first, captured].concat())?[2..][..carried.len()].to_vec())
+        Ok(emitter.end_loop(start, &first, &old, &new, test)?[2..][..carried.len()].to_vec())
     }
 
     fn scan(&mut self, site: &ControlNode<'_, 'm>, inputs: &[Value]) -> Result<Vec<Value>> {
@@ -133,7 +163,7 @@ impl<'m> Walker<'m> {
             types.push(Type::new(self.emitter.dtype(*sequence), self.emitter.shape(*sequence)[1..].to_vec()));
         }
         let (start, old) = self.emitter.begin_body(types)?;
-        let new = self.body(site, "body", &old)?;
+        let new = self.body(site, &old, None)?;
         let mut results = self.stack(start, carried, &sequences, &old, &new)?;
         for (index, stack) in results[carried.len()..].iter_mut().enumerate() {
             let along = axis(site.listed("scan_output_axes", index), self.emitter.rank(*stack))?;
@@ -161,21 +191,13 @@ impl<'m> Walker<'m> {
         old: &[Value],
         new: &[Value],
     ) -> Result<Vec<Value>> {
-        let shared = self.emitter.captured(start, old, new);
-        let step = self.emitter.end_body("step", start, &[old, &shared].concat(), new)?;
-        let scan = Scan {
-            steps: self.emitter.shape(sequences[0])[0].clone(),
-            reverse: false,
-            carried,
-            sequences,
-            shared: &shared,
-        };
-        Ok(self.emitter.builder.borrow_mut().push_scan(scan, |inner, values| inner.inline(&step, values))?)
+        let steps = self.emitter.shape(sequences[0])[0].clone();
+        self.emitter.end_scan(start, Scan { steps, reverse: false, carried, sequences, shared: &[] }, old, new)
     }
 }
 
 /// A node that holds graphs, and what they see.
-struct ControlNode<'a, 'm> {
+pub(super) struct ControlNode<'a, 'm> {
     name: &'a str,
     attributes: &'a Attributes<'m>,
     scope: &'a Scope<'m>,
