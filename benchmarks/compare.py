@@ -24,8 +24,10 @@ ROUNDS, LEAST_ROUNDS = 40, 4
 BURST_SECONDS = 0.01
 # A slow model gets as many rounds as start within this time.
 PATIENCE_SECONDS = 1.5
-# Float runtimes agree to about 100 dB. Integer ones round differently, and one step in an early layer moves many later.
-LEAST_FLOAT_DB, LEAST_INTEGER_DB = 60.0, 6.0
+# Float runtimes agree to about 100 dB, unless they approximate a function, which a peer may do.
+LEAST_OWN_DB, LEAST_PEER_DB = 70.0, 40.0
+# Integer ones round differently, and one step in an early layer moves many later.
+LEAST_INTEGER_DB = 6.0
 
 
 @dataclass
@@ -110,8 +112,10 @@ def measure(binary: Path, job: Job) -> Row:
         if judge not in results:
             sys.exit(f"without {judge}, nothing tells what {job.name} should give")
         zero_points = [port["zero_point"] or 0 for port in ours.summary["outputs"]]
-        least, wrong = LEAST_INTEGER_DB if ours.is_quantized else LEAST_FLOAT_DB, []
+        wrong = []
         for name, outputs in results.items():
+            least_in_floats = LEAST_OWN_DB if name == "planish" else LEAST_PEER_DB
+            least = LEAST_INTEGER_DB if ours.is_quantized else least_in_floats
             if (found := nearness(results[judge], outputs, zero_points)) < least:
                 print(f"{name} is wrong on {job.name}: {found:.0f} dB against {judge}", file=sys.stderr)
                 wrong.append(name)
