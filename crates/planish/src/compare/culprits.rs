@@ -9,6 +9,8 @@ const MOST_CULPRITS: usize = 6;
 /// More are named only until they explain this share of the error, and none with less than `LEAST_SHARE`.
 const ENOUGH_SHARE: f64 = 0.8;
 const LEAST_SHARE: f64 = 0.03;
+/// Ten layers with a better effect than this still leave a good output.
+const WORTH_MENDING_DB: f64 = super::GOOD_SQNR_DB + 10.0;
 /// A better effect than this is the rounding of floats.
 const HARMLESS_DB: f64 = 80.0;
 
@@ -88,37 +90,37 @@ impl Layer {
         }
     }
 
-    /// Its cause, and what would mend it.
+    /// Its cause, and what would mend it if it does harm.
     pub(crate) fn explanation(&self) -> String {
         /// Of int8's 256. Channels of like size span over half.
         const FEW_STEPS: u32 = 64;
         let [least, greatest] = self.range.unwrap_or_default().map(text::number);
-        match (self.cause, self.typical_steps) {
-            (Cause::Clipping, _) if self.clipped == 0.0 => format!(
-                "Its range, {least} to {greatest}, holds the source's values, but the errors of earlier layers push some \
-                 past it. Mend those first."
+        let range = format!("range, {least} to {greatest},");
+        let (cause, remedy) = match (self.cause, self.typical_steps) {
+            (Cause::Clipping, _) if self.clipped == 0.0 => (
+                format!("Its {range} holds the source's values, but the errors of earlier layers push some past it."),
+                "Mend those first.",
             ),
-            (Cause::Clipping, _) => format!(
-                "Values outside its range, {least} to {greatest}, are cut off. Calibrate on more samples that are like these, \
-                 or keep it and its readers in float."
+            (Cause::Clipping, _) => (
+                format!("Values outside its {range} are cut off."),
+                "Calibrate on more samples that are like these, or keep it and its readers in float.",
             ),
-            (Cause::Rounding, Some(steps @ ..FEW_STEPS)) => format!(
-                "Its largest values set the range, {least} to {greatest}, so a typical channel spans only {steps} steps. It \
-                 needs a scale for each channel, or more bits here and in its readers."
+            (Cause::Rounding, Some(steps @ ..FEW_STEPS)) => (
+                format!("Its largest values set the {range} so a typical channel spans only {steps} steps."),
+                "It needs a scale for each channel, or more bits here and in its readers.",
             ),
-            (Cause::Rounding, _) => format!(
-                "The outputs depend on finer detail than the steps of its range, {least} to {greatest}, can hold. It needs \
-                 more bits, here and in its readers."
+            (Cause::Rounding, _) => (
+                format!("The error is that of rounding its result to the steps of its range, {least} to {greatest}."),
+                "It needs more bits, here and in its readers.",
             ),
             (Cause::Inside, _) if self.rounds_input => {
-                "Its result is float, so the error comes from rounding its input and its weights. Keep it in float."
-                    .into()
+                ("The error comes from rounding its input and its weights.".to_owned(), "Keep it in float.")
             }
             (Cause::Inside, _) => {
-                let or_earlier =
-                    if self.activation.is_some() { ", or from rounding before the activation" } else { "" };
-                format!("The error comes from its weights or its arithmetic{or_earlier}. Keep it in float.")
+                let earlier = if self.activation.is_some() { ", or from rounding before the activation" } else { "" };
+                (format!("The error comes from its weights or its arithmetic{earlier}."), "Keep it in float.")
             }
-        }
+        };
+        if self.effect_sqnr_db < WORTH_MENDING_DB { format!("{cause} {remedy}") } else { cause }
     }
 }

@@ -30,7 +30,7 @@ impl<'g> Readers<'g> {
         self.graph.outputs().iter().any(|port| port.value == value)
     }
 
-    /// The nodes of the activation that alone reads `x`, in order: a function of single elements, which treats much of its
+    /// The nodes of the activation that alone reads `x`, in order: a function with no weights, which treats much of its
     /// range alike. What is lost in that part of `x` is no error.
     pub fn activation_of(&self, x: Value) -> Vec<&'g Node> {
         let (mut members, mut inside) = (Vec::<&Node>::new(), vec![x]);
@@ -91,7 +91,7 @@ fn is_arithmetic(op: &Op) -> bool {
 pub(super) fn saturates(op: &Op) -> bool {
     use UnaryOp::*;
     match op {
-        Op::Clamp { .. } | Op::Binary(BinaryOp::Prelu) => true,
+        Op::Clamp { .. } | Op::Binary(BinaryOp::Prelu) | Op::Softmax { .. } => true,
         Op::Unary(op) => {
             matches!(
                 op,

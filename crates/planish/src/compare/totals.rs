@@ -10,6 +10,8 @@ use super::gains::Unit;
 /// A tensor is often rounded twice, before its activation and after, so one rounding need not be half of the error.
 const MUCH_ROUNDING: f64 = 0.25;
 const MUCH_CLIPPING: f64 = 0.5;
+/// So many steps outside a range are no clipping, since a softmax's range ends just short of 1.
+const GRACE: f32 = 1.0;
 
 /// Where most of a layer's own error comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -41,9 +43,8 @@ impl Totals {
     /// Counts the source's values against the range of the other model.
     pub fn count(&mut self, values: &[f32], units: &[Unit], params: QuantParams) {
         self.histogram.resize(Layer::BINS, 0);
-        // A step of grace, since a softmax's range ends just short of 1.
         let (low, high) = params.real_limits();
-        let (least, greatest) = (low - params.scale, high + params.scale);
+        let (least, greatest) = (low - GRACE * params.scale, high + GRACE * params.scale);
         let bins_per_unit = Layer::RANGE.len() as f32 / (high - low);
         for value in values.iter().zip(units.iter().cycle()).map(|(&value, unit)| unit.apply(value)) {
             let bin = ((value - low) * bins_per_unit + Layer::RANGE.start as f32) as usize;
@@ -64,8 +65,10 @@ impl Totals {
                 let within = held.clamp(low, high);
                 let above_low = (within - low) / params.scale;
                 let step = (above_low + 0.5) as u32 as f32;
-                self.rounding_noise += f64::from((step - above_low) * params.scale / unit.gain).powi(2);
-                self.clipping_noise += f64::from((held - within) / unit.gain).powi(2);
+                let lost = (step - above_low) * params.scale + (within - held);
+                let is_clipped = (within - held).abs() > GRACE * params.scale;
+                let noise = if is_clipped { &mut self.clipping_noise } else { &mut self.rounding_noise };
+                *noise += f64::from(lost / unit.gain).powi(2);
                 (*least, *greatest) = (least.min(step), greatest.max(step));
             }
         }

@@ -206,6 +206,9 @@ fn quantize_says_what_compare_finds_in_the_file() {
     assert_eq!((&checked["outputs"], &checked["layers"]), (&compared["outputs"], &compared["layers"]));
     let ratios = column(&checked, "own_sqnr_db");
     assert!(ratios.len() >= 6 && ratios.into_iter().all(|ratio| number(ratio) > 20.0), "{checked}");
+    // A probability of 1 lies a step past its range, and that is no clipping.
+    let last = checked["layers"].as_array().unwrap().last().unwrap();
+    assert!(last["activation"] == "softmax" && last["cause"] != "clipping", "{last}");
     let bounded = sandbox.json("quantize digits.tflite --calibration digits.npz -o int8.onnx");
     assert_eq!((&bounded["samples"], column(&bounded, "name")), (&json!(256), column(&checked, "name")));
     let from_onnx = sandbox.json("compare digits.tflite int8.onnx --inputs few.npz");
