@@ -37,6 +37,28 @@ impl Selector<'_> {
         Expr::Apply(instruction(memarg), [pointer].into_iter().chain(others).collect())
     }
 
+    /// As [`Selector::access`], for an instruction that moves less than a whole vector to or from one.
+    ///
+    /// V8 adds the offset of such an instruction to the start of the memory, and keeps that sum for all others with the same
+    /// offset, in every loop of the kernel. The registers run out, and the inner loops fill with spills. Added to the
+    /// pointer instead, an offset costs one `lea` and nothing else.
+    pub fn access_part<const N: usize>(
+        &mut self,
+        instruction: impl FnOnce(MemArg) -> Instruction<'static>,
+        address: Address,
+        others: [Expr; N],
+    ) -> Expr {
+        let pointer = self.pointer(address);
+        Expr::Apply(instruction(at_offset(0)), [pointer].into_iter().chain(others).collect())
+    }
+
+    fn pointer(&mut self, Address { base, offset }: Address) -> Expr {
+        match offset as i32 {
+            0 => self.get(base),
+            offset => apply(I32Add, [self.get(base), int32(offset)]),
+        }
+    }
+
     fn split(&mut self, Address { base, offset }: Address) -> (Expr, MemArg) {
         let near = offset.rem_euclid(OFFSET_REACH as i64);
         let pointer = match offset.wrapping_sub(near) as i32 {
@@ -71,7 +93,7 @@ impl Selector<'_> {
 
     pub fn load(&mut self, elem: Elem, from: Address, lanes: usize) -> Expr {
         let stored = match elem.bytes() {
-            2 if lanes == 4 => self.access(V128Load16x4S, from, []),
+            2 if lanes == 4 => self.access_part(V128Load16x4S, from, []),
             2 => apply(I32x4ExtendLowI16x8S, [self.load_bytes(from, 2 * lanes)]),
             size => self.load_bytes(from, size * lanes),
         };
@@ -90,18 +112,19 @@ impl Selector<'_> {
             let (from, lane) = (from + offset, (offset / size) as u8);
             vector = match (size, offset) {
                 (16, _) => self.access(V128Load, from, []),
-                (8, _) => self.access(V128Load64Zero, from, []),
-                (4, 0) => self.access(V128Load32Zero, from, []),
-                (4, _) => self.access(|memarg| V128Load32Lane { memarg, lane }, from, [vector]),
-                (2, _) => self.access(|memarg| V128Load16Lane { memarg, lane }, from, [vector]),
-                _ => self.access(|memarg| V128Load8Lane { memarg, lane }, from, [vector]),
+                (8, _) => self.access_part(V128Load64Zero, from, []),
+                (4, 0) => self.access_part(V128Load32Zero, from, []),
+                (4, _) => self.access_part(|memarg| V128Load32Lane { memarg, lane }, from, [vector]),
+                (2, _) => self.access_part(|memarg| V128Load16Lane { memarg, lane }, from, [vector]),
+                _ => self.access_part(|memarg| V128Load8Lane { memarg, lane }, from, [vector]),
             };
         }
         vector
     }
 
     pub fn gather(&mut self, from: Address, index: Value) -> Expr {
-        let (table, memarg) = self.split(from);
+        let table = self.pointer(from);
+        let (table, memarg) = (self.keep(ValType::I32, table), at_offset(0));
         let mut entry = |lane| {
             let index = apply(I32x4ExtractLane(lane), [self.get(index)]);
             apply(I32Add, [table.clone(), apply(I32Shl, [index, int32(2)])])
@@ -162,9 +185,9 @@ impl Selector<'_> {
                 // As a float, the first lane is stored by a plain move.
                 (8, _) => self.access(F64Store, to, [apply(F64x2ExtractLane(0), [vector])]),
                 (4, 0) => self.access(F32Store, to, [apply(F32x4ExtractLane(0), [vector])]),
-                (4, _) => self.access(|memarg| V128Store32Lane { memarg, lane }, to, [vector]),
-                (2, _) => self.access(|memarg| V128Store16Lane { memarg, lane }, to, [vector]),
-                _ => self.access(|memarg| V128Store8Lane { memarg, lane }, to, [vector]),
+                (4, _) => self.access_part(|memarg| V128Store32Lane { memarg, lane }, to, [vector]),
+                (2, _) => self.access_part(|memarg| V128Store16Lane { memarg, lane }, to, [vector]),
+                _ => self.access_part(|memarg| V128Store8Lane { memarg, lane }, to, [vector]),
             };
             self.perform(store);
         }

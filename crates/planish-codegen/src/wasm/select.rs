@@ -9,10 +9,9 @@ use wasm_encoder::ValType;
 use super::memory::at_offset;
 use super::tree::{Carried, Expr, Loop, Step, Tree, Variable, apply, int32, int64};
 
-/// The 32-bit constants of all kernels, which lie at the start of the memory.
+/// The constant vectors of all kernels, which lie at the start of the memory.
 ///
-/// An engine builds a `v128.const` from general registers, in several instructions, and does so inside loops. A load that
-/// fills all lanes takes one.
+/// An engine builds a `v128.const` from general registers, in several instructions, and does so inside loops. A load takes one.
 #[derive(Default)]
 pub struct Literals {
     pub bytes: Vec<u8>,
@@ -22,8 +21,9 @@ pub struct Literals {
 impl Literals {
     fn address(&mut self, bits: u32) -> u64 {
         *self.addresses.entry(bits).or_insert_with(|| {
-            self.bytes.extend(bits.to_le_bytes());
-            self.bytes.len() as u64 - 4
+            let address = self.bytes.len() as u64;
+            self.bytes.extend(bits.to_le_bytes().repeat(4));
+            address
         })
     }
 }
@@ -96,7 +96,7 @@ impl<'a> Selector<'a> {
     pub fn splat(&mut self, bits: u32) -> Expr {
         self.reuse(Reused::Splat(bits), ValType::V128, |s| match bits {
             0 => apply(V128Const(0), []),
-            _ => apply(V128Load32Splat(at_offset(s.literals.address(bits))), [int32(0)]),
+            _ => apply(V128Load(at_offset(s.literals.address(bits))), [int32(0)]),
         })
     }
 
@@ -183,8 +183,8 @@ impl<'a> Selector<'a> {
             Op::FirstLane(a) => apply(I64ExtendI32S, [apply(I32x4ExtractLane(0), [self.get(a)])]),
             Op::LaneNumbers => apply(V128Const(3 << 96 | 2 << 64 | 1 << 32), []),
             Op::Load { elem, from, lanes } => self.load(elem, from, lanes),
-            Op::Broadcast(_, from) => self.access(V128Load32Splat, from, []),
-            Op::LoadBytePairs(from) => self.access(V128Load8x8S, from, []),
+            Op::Broadcast(_, from) => self.access_part(V128Load32Splat, from, []),
+            Op::LoadBytePairs(from) => self.access_part(V128Load8x8S, from, []),
             Op::Gather { from, index, .. } => self.gather(from, index),
             Op::Unary(op, a) => self.unary(op, a),
             Op::Binary(op, a, b) => self.binary(op, a, b),

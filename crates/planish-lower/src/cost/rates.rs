@@ -50,6 +50,8 @@ impl Rates {
         let target = cpu.target();
         let (clock, multiplies, bytes, large_weight_bytes) = match target.goal {
             Goal::Memory => (MICROCONTROLLER_CLOCK, 0.25, 2.0, 2.0),
+            // With no prefetching, less of the reading hides behind the arithmetic.
+            Goal::Speed if !target.prefetches => (CLOCK, MULTIPLIES_PER_CYCLE * cpu.lanes() as f64, 16.0, 3.5),
             Goal::Speed => (CLOCK, MULTIPLIES_PER_CYCLE * cpu.lanes() as f64, 16.0, 5.0),
         };
         let [int8, int16] = target.integer_speedups;

@@ -89,7 +89,7 @@ impl Function {
             Machine::Open(open) => {
                 Some(open.state().iter().map(|piece| (piece.dims().to_vec(), piece.bytes().to_vec())).collect())
             }
-            Machine::Reference(_) => None,
+            Machine::Reference(_) | Machine::Web(_) => None,
         }
     }
 
@@ -110,7 +110,7 @@ impl Function {
                     *piece = planish_ir::Tensor::from_bytes(piece.dtype(), shape, bytes).map_err(|_| foreign())?;
                 }
             }
-            Machine::Reference(_) => return Err(foreign()),
+            Machine::Reference(_) | Machine::Web(_) => return Err(foreign()),
         }
         *self.first.lock() = Some(machine);
         Ok(())

@@ -105,6 +105,9 @@ impl Model {
     }
 
     fn bench_as_it_is(&self, sample: &[Tensor], options: &BenchOptions) -> Result<Benchmark> {
+        if options.code.target == crate::Target::Wasm32 {
+            return self.bench_in_node(sample, options);
+        }
         let plan = self.plan_for_this_machine(&options.code)?;
         let (demands, program) = (Demand::of_steps(&plan), self.generate(plan));
         let mut native = Native::assemble(self, program.clone(), options.profile)?;

@@ -7,12 +7,14 @@ use super::Interpreter;
 use super::native::Native;
 use super::open::OpenRunner;
 use super::pool::Instance;
+use super::web::InNode;
 use crate::{Error, ErrorKind, Model, Result};
 
 pub(crate) enum Machine {
     Native(Native),
     Reference(Interpreter),
     Open(OpenRunner),
+    Web(InNode),
 }
 
 /// A dense tensor in the type that its port stores.
@@ -66,6 +68,7 @@ impl Machine {
             Self::Native(native) => native.reset(),
             Self::Reference(interpreter) => interpreter.reset(),
             Self::Open(open) => open.reset(),
+            Self::Web(web) => web.reset(),
         }
     }
 
@@ -86,6 +89,7 @@ impl Machine {
             }
             Self::Reference(interpreter) => interpreter.state(),
             Self::Open(open) => open.state(),
+            Self::Web(web) => return web.rewind(length),
         };
         for (piece, port) in pieces.iter_mut().zip(&graph.inputs()[graph.caller_inputs().len()..]) {
             let axis = graph.ty(port.value).shape.iter().position(Dim::is_open).expect("state that grows is open");
@@ -97,9 +101,9 @@ impl Machine {
 
     /// `model` is the one that this was made from.
     pub fn run(&mut self, model: &Model, inputs: &[Input]) -> Result<Vec<Tensor>, RunFailure> {
-        let is_native = matches!(self, Self::Native(_));
+        let is_compiled = matches!(self, Self::Native(_) | Self::Web(_));
         self.attempt(model, inputs).map_err(|failure| match failure.cause {
-            FailureCause::Sizes(status) if is_native => {
+            FailureCause::Sizes(status) if is_compiled => {
                 RunFailure { error: ErrorKind::Samples.because(refusal(model.graph(), inputs, status)), ..failure }
             }
             _ => failure,
@@ -122,6 +126,7 @@ impl Machine {
                 interpreter.run(model, &inputs.map_err(|error| model.bug(error))?)
             }
             Self::Open(open) => open.run(inputs),
+            Self::Web(web) => web.run(graph, inputs),
         }
     }
 }
@@ -132,6 +137,7 @@ impl Instance for Machine {
             Self::Native(native) => Self::Native(native.instance()?),
             Self::Reference(interpreter) => Self::Reference(interpreter.instance()),
             Self::Open(open) => Self::Open(open.instance()),
+            Self::Web(web) => Self::Web(web.instance()?),
         })
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod pool;
 pub(crate) mod profile;
 mod turn_limit;
 mod unchecked;
+pub(crate) mod web;
 
 use std::fmt;
 use std::fs::File;
@@ -27,7 +28,7 @@ use self::open::CompiledSizes;
 use self::pool::Instance;
 use crate::samples::{self, Bound};
 use crate::staging::{Staging, cannot_write, format_of};
-use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Tensor};
+use crate::{CodeOptions, Engine, ErrorKind, Model, Port, Result, Samples, Saved, Target, Tensor};
 
 /// How a model is run.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +56,10 @@ impl Model {
     /// Prepares the model to run. One with open sizes is compiled at its first run. If a size has no declared range, it is
     /// compiled again when that size outgrows its room.
     pub fn runner(&self, options: &RunOptions) -> Result<Runner> {
-        let machine = self.machine(&options.engine, &options.code)?;
+        let machine = match (&options.engine, &options.code.target) {
+            (Engine::Native, Target::Wasm32) => Machine::Web(self.in_node(&options.code)?),
+            (engine, _) => self.machine(engine, &options.code)?,
+        };
         Ok(Runner { raw: options.raw, stream: options.stream, ..Runner::new(self, machine) })
     }
 

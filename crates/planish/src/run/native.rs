@@ -124,12 +124,17 @@ impl From<planish_runtime::Error> for RunFailure {
     }
 }
 
-fn blame(error: planish_runtime::Error) -> Error {
+pub(super) fn blame(error: planish_runtime::Error) -> Error {
     match error {
         planish_runtime::Error::UnsupportedCpu(_) => {
             ErrorKind::System.because(format_args!("{error}; leave --cpu out, or only `compile` for that CPU"))
         }
-        planish_runtime::Error::Map(_) | planish_runtime::Error::Load { .. } => ErrorKind::System.because(error),
+        planish_runtime::Error::NoNode(_) => {
+            ErrorKind::System.because(format_args!("{error}; install Node, or only `compile`, which needs none"))
+        }
+        planish_runtime::Error::Map(_) | planish_runtime::Error::Load { .. } | planish_runtime::Error::Node(_) => {
+            ErrorKind::System.because(error)
+        }
         planish_runtime::Error::Refused(_) => ErrorKind::Samples.because(error),
         planish_runtime::Error::Failed(check) => ErrorKind::Samples.because(failed_check(check)),
         _ => ErrorKind::Internal.because(error),

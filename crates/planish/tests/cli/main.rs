@@ -36,4 +36,5 @@ mod threads;
 #[cfg(unix)]
 mod tour;
 mod tuning;
+mod web;
 mod weight_recipes;

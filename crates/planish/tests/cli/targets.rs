@@ -5,11 +5,14 @@ use crate::sandbox::{Sandbox, needs_native};
 #[test]
 fn each_target_gets_an_object_of_its_own_kind() {
     let sandbox = Sandbox::new();
-    let machines: [(&str, usize, &[u8]); 5] = [
+    let machines: [(&str, usize, &[u8]); 8] = [
         ("x86_64-linux", 18, &[62, 0]),
         ("aarch64-linux", 18, &[183, 0]),
         ("x86_64-macos", 4, &[7, 0, 0, 1]),
         ("aarch64-macos", 4, &[12, 0, 0, 1]),
+        ("aarch64-android", 18, &[183, 0]),
+        ("aarch64-ios", 4, &[12, 0, 0, 1]),
+        ("aarch64-ios-simulator", 4, &[12, 0, 0, 1]),
         ("x86_64-windows", 0, &[0x64, 0x86]),
     ];
     for (target, offset, machine) in machines {
