@@ -27,7 +27,7 @@ try {
   // The files are served by the test itself, so it needs no port.
   await page.context().route("**", (route) => route.fulfill({ path: join(folder, new URL(route.request().url()).pathname) }));
   await page.goto(`${ORIGIN}/index.html`);
-  await page.getByText("as wasm-relaxed").waitFor();
+  await page.getByText("runs in this page").waitFor();
 
   const corner = await page.locator("#pad").boundingBox();
   for (const [digit, strokes] of DRAWINGS) {
@@ -46,24 +46,24 @@ try {
   const inWorker = `
     import { load } from "${ORIGIN}/digits.js";
     const scores = [];
-    for (const variant of ["wasm-simd", "wasm-relaxed"]) {
+    for (const variant of ["wasm-simd", "wasm-relaxed", undefined]) {
       const model = await load({ variant });
       model.inputs[0].data.fill(0.75, 20, 45);
       model.run();
       scores.push([...model.outputs[0].data]);
     }
     postMessage(scores);`;
-  const [plain, relaxed] = await page.evaluate((source) => {
+  const [plain, ...others] = await page.evaluate((source) => {
     const worker = new Worker(URL.createObjectURL(new Blob([source], { type: "text/javascript" })), { type: "module" });
     return new Promise((resolve, reject) => {
       worker.onmessage = ({ data }) => resolve(data);
       worker.onerror = ({ message }) => reject(new Error(message));
     });
   }, inWorker);
-  assert.deepEqual(plain, relaxed);
+  assert.deepEqual(others, [plain, plain]);
   assert.ok(Math.abs(plain.reduce((sum, score) => sum + score) - 1) < 0.05, `the scores are ${plain}`);
   assert.deepEqual(errors, []);
-  console.log(`the page reads ${DRAWINGS.length} drawn digits, and both variants agree in a worker`);
+  console.log(`the page reads ${DRAWINGS.length} drawn digits, and the variants agree in a worker`);
 } finally {
   await browser.close();
 }

@@ -86,10 +86,7 @@ impl Builder {
     }
 
     pub fn push(&mut self, stmt: Stmt) {
-        // Left out here, a prefetch takes the pointers that only it needs with it.
-        if self.cpu.target().prefetches || !matches!(stmt, Stmt::Prefetch(_)) {
-            self.block.push(stmt);
-        }
+        self.block.push(stmt);
     }
 
     /// Repeats `body`, which maps the carried values to the next ones, and gives the last ones.

@@ -8,7 +8,7 @@ pub struct Program {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub kernels: Vec<Kernel>,
-    /// Calls that are made once, as the model loads. They take only constants, and may write them.
+    /// Calls that are made once, as the model loads. They take only constants, and write their first argument.
     pub setup: Vec<Call>,
     /// Only a program with open sizes has one. It comes before all calls, and alone answers `output_shapes`.
     ///

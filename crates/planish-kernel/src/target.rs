@@ -32,11 +32,15 @@ pub enum Cpu {
     WasmSimd,
     /// That and relaxed SIMD. It runs the programs of [`Cpu::WasmSimd`] too.
     WasmRelaxed,
+    /// Relaxed SIMD on a host whose dot product takes any unsigned bytes, as x86 with VNNI does.
+    WasmUnsignedDot,
+    /// Relaxed SIMD on a host whose dot product takes any signed bytes, as Arm does.
+    WasmSignedDot,
 }
 
 impl Cpu {
     /// Within one architecture, a later CPU is the faster.
-    pub const ALL: [Cpu; 10] = [
+    pub const ALL: [Cpu; 12] = [
         Cpu::Avx2,
         Cpu::Avx2Vnni,
         Cpu::Avx512Vnni,
@@ -47,6 +51,8 @@ impl Cpu {
         Cpu::CortexM4,
         Cpu::WasmSimd,
         Cpu::WasmRelaxed,
+        Cpu::WasmUnsignedDot,
+        Cpu::WasmSignedDot,
     ];
 
     pub fn target(self) -> &'static Target {
@@ -61,6 +67,8 @@ impl Cpu {
             Cpu::CortexM4 => &CORTEX_M4,
             Cpu::WasmSimd => &WASM_SIMD,
             Cpu::WasmRelaxed => &WASM_RELAXED,
+            Cpu::WasmUnsignedDot => &WASM_UNSIGNED_DOT,
+            Cpu::WasmSignedDot => &WASM_SIGNED_DOT,
         }
     }
 
@@ -140,8 +148,8 @@ pub struct Target {
     pub integer_speedups: [f64; 2],
     /// Whether [`Op::MulAdd`] rounds only once.
     pub fuses_multiply_add: bool,
-    /// Whether there is an instruction for [`Stmt::Prefetch`](crate::Stmt::Prefetch).
-    pub prefetches: bool,
+    /// Whether one instruction both multiplies and accumulates in a [`Dot::I16Pairs`].
+    pub fuses_i16_pairs: bool,
     /// Whether the weights are widened as the model loads, so that no form of them makes its file larger. Such a program
     /// may have a [`setup`](crate::Program::setup).
     pub unpacks_weights: bool,
@@ -162,7 +170,7 @@ const AVX2: Target = Target {
     // The sum takes an instruction of its own, so it falls short of 2.
     integer_speedups: [1.6, 1.6],
     fuses_multiply_add: true,
-    prefetches: true,
+    fuses_i16_pairs: false,
     unpacks_weights: false,
 };
 
@@ -171,6 +179,7 @@ const AVX2_VNNI: Target = Target {
     dots: &[Dot::U8S8Quads, Dot::I16Pairs],
     cache_bytes: 1 << 20,
     integer_speedups: [4.0, 2.0],
+    fuses_i16_pairs: true,
     ..AVX2
 };
 
@@ -188,7 +197,7 @@ const NEON: Target = Target {
     cache_bytes: 512 << 10,
     integer_speedups: [1.0, 1.0],
     fuses_multiply_add: true,
-    prefetches: true,
+    fuses_i16_pairs: false,
     unpacks_weights: false,
 };
 
@@ -214,7 +223,7 @@ const GENERIC: Target = Target {
     cache_bytes: 0,
     integer_speedups: [1.0, 1.0],
     fuses_multiply_add: true,
-    prefetches: true,
+    fuses_i16_pairs: false,
     unpacks_weights: false,
 };
 
@@ -234,11 +243,21 @@ const WASM_SIMD: Target = Target {
     cache_bytes: 512 << 10,
     integer_speedups: [1.7, 1.7],
     fuses_multiply_add: false,
-    prefetches: false,
+    fuses_i16_pairs: false,
     unpacks_weights: true,
 };
 
 const WASM_RELAXED: Target = Target { name: "wasm-relaxed", fuses_multiply_add: true, ..WASM_SIMD };
+
+const WASM_UNSIGNED_DOT: Target = Target {
+    name: "wasm-u8-dot",
+    dots: &[Dot::U8S8Quads, Dot::I16Pairs, Dot::U7S8Quads],
+    integer_speedups: [4.0, 1.7],
+    ..WASM_RELAXED
+};
+
+const WASM_SIGNED_DOT: Target =
+    Target { name: "wasm-s8-dot", dots: &[Dot::S8Quads, Dot::I16Pairs, Dot::U7S8Quads], ..WASM_UNSIGNED_DOT };
 
 impl std::fmt::Display for Cpu {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

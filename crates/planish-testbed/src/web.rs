@@ -11,16 +11,22 @@ use crate::{RunResults, Runs, skip};
 /// Panics unless this is a valid module that needs no more than `cpu` promises.
 pub fn validate_module(bytes: &[u8], cpu: Cpu) {
     let mut features = WasmFeatures::WASM2;
-    features.set(WasmFeatures::RELAXED_SIMD, cpu == Cpu::WasmRelaxed);
+    features.set(WasmFeatures::RELAXED_SIMD, cpu != Cpu::WasmSimd);
     if let Err(error) = Validator::new_with_features(features).validate_all(bytes) {
         panic!("the module for {cpu} is invalid: {error}");
     }
 }
 
+/// No host has both kinds of dot product, so a program for one runs with that made of other instructions.
+fn instruction_set(program: &Program) -> Cpu {
+    program.cpu.min(Cpu::WasmRelaxed)
+}
+
 /// `None` if there is no Node.
 pub fn run(cases: &[(Program, Runs)]) -> Option<Vec<RunResults>> {
     let compile = |(program, _): &(Program, Runs)| {
-        let model = WebModel::compile(program.clone(), &[program.cpu]).unwrap_or_else(|error| panic!("{error}"));
+        let model = WebModel::compile(vec![(program.clone(), vec![instruction_set(program)])])
+            .unwrap_or_else(|error| panic!("{error}"));
         let (working_memory, files) =
             (model.working_memory(), model.files("m.wasm", "m", false).expect("the name is one"));
         validate_module(&files[0].1, program.cpu);
@@ -32,7 +38,7 @@ pub fn run(cases: &[(Program, Runs)]) -> Option<Vec<RunResults>> {
     for (case, ((program, runs), (working_memory, files))) in cases.iter().zip(compiled).enumerate() {
         let fail = |error: Error| -> ! { panic!("in Node, case {case} for {}: {error}", program.cpu) };
         let start = node
-            .load(&files, program.cpu.name())
+            .load(&files, instruction_set(program).name())
             .and_then(|_| node.fill(working_memory, POISON))
             .and_then(|()| node.reset());
         start.unwrap_or_else(|error| fail(error));

@@ -189,7 +189,7 @@ impl Target {
     fn default_cpus(&self) -> Vec<InstructionSet> {
         let own = planish_runtime::host_cpu().filter(|cpu| cpu.arch() == self.baseline().arch());
         match self {
-            Self::Wasm32 => vec![InstructionSet::WasmSimd, InstructionSet::WasmRelaxed],
+            Self::Wasm32 => InstructionSet::ALL.into_iter().filter(|cpu| cpu.arch() == Arch::Wasm32).collect(),
             Self::Aarch64Android | Self::Aarch64Ios | Self::Aarch64IosSimulator => vec![self.baseline()],
             _ => vec![own.unwrap_or(self.baseline())],
         }
@@ -197,11 +197,12 @@ impl Target {
 }
 
 /// The instruction sets to generate code for, separated by commas: `avx2`, `avx2-vnni`, `avx512-vnni`, `neon`,
-/// `neon-dot`, `neon-i8mm`, `wasm-simd`, `wasm-relaxed`, or for C `generic` or `cortex-m4`. Given several, a library picks
+/// `neon-dot`, `neon-i8mm`, `wasm-simd`, `wasm-relaxed`, `wasm-u8-dot`, `wasm-s8-dot`,
+/// or for C `generic` or `cortex-m4`. Given several, a library picks
 /// the best as it starts.
 ///
 /// The default, `native`, is the best that this machine has. For another architecture or a phone it is the least of the
-/// target, and for WebAssembly it is both.
+/// target, and for WebAssembly it is all four.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cpu(Vec<InstructionSet>);
 

@@ -1,7 +1,7 @@
 //! Arithmetic on vectors.
 //!
 //! A relaxed instruction may differ from host to host. One is used only where the kernel leaves those differences
-//! unspecified, or where its operands rule them out, so integers come out the same everywhere.
+//! unspecified, or where its operands or a [probe](super::probe) rule them out, so integers come out the same everywhere.
 
 use planish_kernel::{Binary, Compare, Dot, Op, Unary, Value};
 use wasm_encoder::Instruction::{self, *};
@@ -12,7 +12,7 @@ use super::tree::{Expr, apply, int32};
 impl Selector<'_> {
     pub fn unary(&mut self, op: Unary, a: Value) -> Expr {
         let x = self.get(a);
-        let truncate = if self.is_relaxed { I32x4RelaxedTruncF32x4S } else { I32x4TruncSatF32x4S };
+        let truncate = if self.is_relaxed() { I32x4RelaxedTruncF32x4S } else { I32x4TruncSatF32x4S };
         match op {
             Unary::Sqrt => apply(F32x4Sqrt, [x]),
             Unary::Floor => apply(F32x4Floor, [x]),
@@ -75,7 +75,11 @@ impl Selector<'_> {
 
     pub fn mul_add(&mut self, a: Value, b: Value, c: Value) -> Expr {
         let [a, b, c] = [a, b, c].map(|value| self.get(value));
-        if self.is_relaxed { apply(F32x4RelaxedMadd, [a, b, c]) } else { apply(F32x4Add, [apply(F32x4Mul, [a, b]), c]) }
+        if self.is_relaxed() {
+            apply(F32x4RelaxedMadd, [a, b, c])
+        } else {
+            apply(F32x4Add, [apply(F32x4Mul, [a, b]), c])
+        }
     }
 
     pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Expr {
@@ -92,11 +96,15 @@ impl Selector<'_> {
         let add_pairs = |sum, pairs: [Expr; 2]| apply(I32x4Add, [apply(I32x4DotI16x8S, pairs), sum]);
         match kind {
             Dot::I16Pairs => add_pairs(sum, [a, b]),
-            Dot::U7S8Quads if self.is_relaxed => apply(I32x4RelaxedDotI8x16I7x16AddS, [b, a, sum]),
-            Dot::U7S8Quads => {
-                let odd_bytes = |bytes| apply(I16x8ShrS, [bytes, int32(8)]);
-                let even_bytes = |bytes: &Expr| odd_bytes(apply(I16x8Shl, [bytes.clone(), int32(8)]));
-                add_pairs(add_pairs(sum, [&a, &b].map(even_bytes)), [a, b].map(odd_bytes))
+            Dot::U7S8Quads | Dot::U8S8Quads | Dot::S8Quads if self.is_relaxed() && self.cpu.has_dot(kind) => {
+                apply(I32x4RelaxedDotI8x16I7x16AddS, [b, a, sum])
+            }
+            Dot::U7S8Quads | Dot::U8S8Quads | Dot::S8Quads => {
+                let lower_a = if kind == Dot::S8Quads { I16x8ShrS } else { I16x8ShrU };
+                let odd_bytes =
+                    |[a, b]: [Expr; 2]| [apply(lower_a.clone(), [a, int32(8)]), apply(I16x8ShrS, [b, int32(8)])];
+                let even_bytes = odd_bytes([&a, &b].map(|bytes| apply(I16x8Shl, [bytes.clone(), int32(8)])));
+                add_pairs(add_pairs(sum, even_bytes), odd_bytes([a, b]))
             }
             _ => unreachable!("the verifier refuses {kind:?} in WebAssembly"),
         }

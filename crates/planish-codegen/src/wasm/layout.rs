@@ -1,7 +1,7 @@
 //! Where everything lies in a module's memory, whose size never changes.
 //!
 //! ```text
-//! literals .. | constants, first state | status, shapes | inputs | outputs | workspace
+//! literals .. | constants, first state | status, shapes | inputs | outputs | workspace, constants that the setup makes
 //! ```
 
 use planish_kernel::{Port, Program, Region, Space};
@@ -24,8 +24,8 @@ pub struct PortPlace {
 }
 
 impl Layout {
-    /// `constant_bytes` must also leave room to widen the constants.
-    pub fn new(program: &Program, constant_bytes: usize) -> Layout {
+    /// For all variants of `program`. `constant_bytes` must also leave room to widen the constants.
+    pub fn new(program: &Program, constant_bytes: usize, workspace_bytes: usize) -> Layout {
         let mut end = OFFSET_REACH;
         let mut take = |bytes: usize| {
             let start = end;
@@ -35,7 +35,7 @@ impl Layout {
         let (constants, status) = (take(constant_bytes), take(4));
         let mut place = |port: &Port| PortPlace { shape: take(8 * port.shape.len()), data: take(port.bytes()) };
         let [inputs, outputs] = [&program.inputs, &program.outputs].map(|ports| ports.iter().map(&mut place).collect());
-        let workspace = take(program.workspace_bytes);
+        let workspace = take(workspace_bytes);
         Layout { constants, status, inputs, outputs, workspace, end }
     }
 

@@ -34,9 +34,13 @@ export async function load({ variant: wanted, read = readFile } = {}) {
 function chooseVariant(wanted) {
   const candidates = MODEL.variants.filter(({ name }) => wanted === undefined || name === wanted);
   if (candidates.length === 0) throw new Error(`${MODEL.name} has no variant ${JSON.stringify(wanted)}`);
-  const variant = candidates.find(({ probe }) => WebAssembly.validate(new Uint8Array(probe)));
+  const variant = candidates.find(({ probe }) => passes(new Uint8Array(probe)));
   if (!variant) throw new Error(`${MODEL.name} needs ${candidates.at(-1).name}, which this host cannot run`);
   return variant;
+}
+
+function passes(probe) {
+  return WebAssembly.validate(probe) && new WebAssembly.Instance(new WebAssembly.Module(probe)).exports.fits() === 1;
 }
 
 async function readFile(url) {

@@ -4,20 +4,20 @@
 //! kernel is translated statement by statement (`select`), and then made small (`emit`).
 //!
 //! An engine refuses a whole module for one instruction that it lacks. Each instruction set therefore gets a module of its
-//! own, and the script picks one. All are made from one program, so that they share one file of `weights`.
+//! own, and the script picks one. They share one file of `weights`, from which each makes its own constants.
 
 mod arithmetic;
 mod emit;
 mod halves;
 mod layout;
+mod link;
 mod memory;
 mod module;
+mod probe;
 mod script;
 mod select;
 mod tree;
 mod weights;
-
-use std::collections::HashSet;
 
 use planish_kernel::{Call, Cpu, Port, Program, Region, Space};
 use wasm_encoder::CustomSection;
@@ -51,71 +51,94 @@ pub struct WebModel {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     layout: Layout,
+    /// Without the constants that follow it.
+    workspace_bytes: usize,
     is_open: bool,
     checked_layers: Vec<String>,
 }
 
 impl WebModel {
-    /// Writes a module for each of `cpus`, from the least to the best. `program` must suit the least.
-    pub fn compile(mut program: Program, cpus: &[Cpu]) -> Result<WebModel, Error> {
-        planish_kernel::verify(&program)?;
+    /// Takes the variants of one model, each with the instruction sets to write a module of it for. Those go from the least
+    /// to the best, and any dot product that one lacks is made of other instructions.
+    pub fn compile(mut variants: Vec<(Program, Vec<Cpu>)>) -> Result<WebModel, Error> {
+        let largest_workspace =
+            |variants: &[(Program, _)]| variants.iter().map(|(program, _)| program.workspace_bytes).max();
+        let workspace_bytes = largest_workspace(&variants).expect("there is a variant").next_multiple_of(LINE);
         let mut data = ReadOnlyData::default();
-        data.take_constants(&mut program)?;
-        // Equal weights have just been merged, and must be set up only once.
-        let mut seen = HashSet::new();
-        program
-            .setup
-            .retain(|call| seen.insert((call.kernel, call.args.iter().map(|arg| arg.offset).collect::<Vec<_>>())));
+        for (program, _) in &mut variants {
+            planish_kernel::verify(program)?;
+            link::take_constants(program, &mut data, workspace_bytes)?;
+        }
+        let first = variants[0].0.clone();
         data.close_weights();
-        let first_state = data.add(&program.state);
+        let first_state = data.add(&first.state);
         let constant_bytes = data.close_weights();
         let narrowed = Narrowed::new(&data.finish());
 
         let download_bytes = narrowed.bytes.len() + MARK.len() + 4;
         let download =
             Region { space: Space::Constants, offset: narrowed.lead.next_multiple_of(LINE), bytes: download_bytes };
-        let args = vec![download, Region { space: Space::Constants, offset: 0, bytes: constant_bytes }];
-        program.setup.insert(0, Call::setup(program.kernels.len(), args));
-        program.kernels.push(narrowed.kernel(program.cpu));
-
-        let layout = Layout::new(&program, download.offset + download.bytes);
+        let layout = Layout::new(&first, download.offset + download.bytes, largest_workspace(&variants).unwrap_or(0));
         if layout.end > MAX_MEMORY_BYTES {
             return Err(Error::TooLargeForWeb(layout.end >> 20));
         }
-        let write = |&cpu: &Cpu| module::write(&program, cpu, &layout, layout.constants + first_state);
-        let mut modules = cpus.iter().map(write).collect::<Result<Vec<_>, _>>()?;
+        let mut modules = Vec::new();
+        for (mut program, cpus) in variants {
+            let args = vec![Region { space: Space::Constants, offset: 0, bytes: constant_bytes }, download];
+            program.setup.insert(0, Call::setup(program.kernels.len(), args));
+            program.kernels.push(narrowed.kernel(program.cpu));
+            for cpu in cpus {
+                modules.push((cpu, module::write(&program, cpu, &layout, layout.constants + first_state)?));
+            }
+        }
 
         let (mut weights, mut hasher) = (narrowed.bytes, crc32fast::Hasher::new());
-        modules.iter().map(|module| module.as_slice()).chain([&weights[..]]).for_each(|bytes| hasher.update(bytes));
+        modules
+            .iter()
+            .map(|(_, module)| module.as_slice())
+            .chain([&weights[..]])
+            .for_each(|bytes| hasher.update(bytes));
         let checksum = hasher.finalize();
         weights.extend(MARK.bytes().chain(checksum.to_le_bytes()));
         let mark = CustomSection { name: MARK.into(), data: checksum.to_le_bytes().to_vec().into() };
-        modules.iter_mut().for_each(|module| _ = module.section(&mark));
+        modules.iter_mut().for_each(|(_, module)| _ = module.section(&mark));
 
         Ok(WebModel {
-            modules: cpus.iter().copied().zip(modules.into_iter().map(wasm_encoder::Module::finish)).collect(),
+            modules: modules.into_iter().map(|(cpu, module)| (cpu, module.finish())).collect(),
             weights,
             weights_at: layout.address(&download),
             checksum,
-            is_open: program.sizing.is_some(),
-            checked_layers: module::checked_layers(&program.flow),
-            inputs: program.inputs,
-            outputs: program.outputs,
+            is_open: first.sizing.is_some(),
+            checked_layers: module::checked_layers(&first.flow),
+            inputs: first.inputs,
+            outputs: first.outputs,
             layout,
+            workspace_bytes,
         })
     }
 
-    /// The workspace, the inputs and the outputs: all of the memory from this address on.
+    /// The addresses of the inputs, the outputs and the workspace.
     pub fn working_memory(&self) -> std::ops::Range<usize> {
-        self.layout.status..self.layout.end
+        self.layout.status..self.layout.workspace + self.workspace_bytes
     }
 
-    /// The names and contents of the files. The first module is called `module_file`, and the other binary files are named
+    pub fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+
+    /// The instruction set of each module, in the order of their files.
+    pub fn cpus(&self) -> Vec<Cpu> {
+        self.modules.iter().map(|&(cpu, _)| cpu).collect()
+    }
+
+    /// The names and contents of the modules, the weights, the script and its types. The first module is called `module_file`, and the other binary files are named
     /// after it. The script is `name.js`. `can_rewind` is as in [`Header`](crate::Header).
     pub fn files(self, module_file: &str, name: &str, can_rewind: bool) -> Result<Vec<(String, Vec<u8>)>, Error> {
         crate::check_name(name)?;
         let stem = module_file.rsplit_once('.').map_or(module_file, |(stem, _)| stem);
-        let module_files = [module_file.to_owned(), format!("{stem}.relaxed.wasm")];
+        let others =
+            self.modules[1..].iter().map(|(cpu, _)| format!("{stem}.{}.wasm", cpu.name().replace("wasm-", "")));
+        let module_files: Vec<String> = [module_file.to_owned()].into_iter().chain(others).collect();
         let weights_file = format!("{stem}.weights.bin");
         let script =
             script::Script { model: &self, name, module_files: &module_files, weights_file: &weights_file, can_rewind };

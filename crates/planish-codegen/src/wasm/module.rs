@@ -82,21 +82,6 @@ pub fn write(program: &Program, cpu: Cpu, layout: &Layout, first_state: usize) -
     Ok(module)
 }
 
-/// A tiny module that is valid only on a host that has the instructions of `cpu`.
-pub fn probe(cpu: Cpu) -> Vec<u8> {
-    let (mut types, mut functions, mut code) = (TypeSection::new(), FunctionSection::new(), CodeSection::new());
-    types.ty().function([ValType::V128], [ValType::V128]);
-    functions.function(0);
-    let mut body = Function::new([]);
-    let mut sink = body.instructions();
-    sink.local_get(0).local_get(0).local_get(0);
-    if cpu == Cpu::WasmRelaxed { sink.i32x4_relaxed_dot_i8x16_i7x16_add_s() } else { sink.v128_bitselect() }.end();
-    code.function(&body);
-    let mut module = Module::new();
-    module.section(&types).section(&functions).section(&code);
-    module.finish()
-}
-
 /// Writes a function that calls kernels.
 struct Caller<'a> {
     program: &'a Program,

@@ -4,7 +4,8 @@ use planish_kernel::{Elem, Port};
 
 use super::WebModel;
 use super::layout::PortPlace;
-use super::module::{STATUS_BITS, probe};
+use super::module::STATUS_BITS;
+use super::probe::probe;
 
 pub struct Script<'a> {
     pub model: &'a WebModel,
@@ -32,7 +33,7 @@ impl Script<'_> {
 const MODEL = {{
   name: \"{name}\",
   checksum: {checksum:#010x},
-  // The fastest first. A probe is a tiny module that is valid only on a host that can run the variant.
+  // The fastest first. A probe is a tiny module that tells whether the host can run the variant.
   variants: {variants},
   weights: {{ url: {weights}, at: {weights_at} }},
   inputs: {inputs},

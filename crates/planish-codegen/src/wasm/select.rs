@@ -38,8 +38,8 @@ pub(super) enum Reused {
 
 pub(super) struct Selector<'a> {
     kernel: &'a Kernel,
-    /// Whether relaxed instructions may be used.
-    pub is_relaxed: bool,
+    /// The instruction set of the module, which need not be the one that the kernel was generated for.
+    pub cpu: Cpu,
     literals: &'a mut Literals,
     /// Each value has the variable of its own number. Those of the selector follow.
     types: Vec<ValType>,
@@ -56,7 +56,7 @@ pub fn select(kernel: &Kernel, cpu: Cpu, literals: &mut Literals) -> Tree {
     };
     let mut selector = Selector {
         kernel,
-        is_relaxed: cpu == Cpu::WasmRelaxed,
+        cpu,
         literals,
         types: kernel.types.iter().map(type_of).collect(),
         definitions: vec![None; kernel.types.len()],
@@ -68,6 +68,10 @@ pub fn select(kernel: &Kernel, cpu: Cpu, literals: &mut Literals) -> Tree {
 }
 
 impl<'a> Selector<'a> {
+    pub fn is_relaxed(&self) -> bool {
+        self.cpu != Cpu::WasmSimd
+    }
+
     pub fn is_float(&self, value: Value) -> bool {
         self.kernel.types[value.index()] == Type::F32
     }
@@ -139,6 +143,7 @@ impl<'a> Selector<'a> {
                 Stmt::Store { elem, to, value, lanes } => self.store(elem, to, value, lanes),
                 Stmt::StoreNarrow(ref store) => self.store_narrow(store),
                 Stmt::StoreInt { elem, to, value } => self.store_int(elem, to, value),
+                // There is no such instruction, and a load in its place holds up the others.
                 Stmt::Prefetch(_) => {}
                 Stmt::Loop(ref repeat) => self.repeat(repeat),
             }
@@ -192,7 +197,7 @@ impl<'a> Selector<'a> {
             Op::Compare(op, a, b) => self.compare(op, a, b),
             Op::Select { mask, a, b } => {
                 let operands = [a, b, mask].map(|value| self.get(value));
-                apply(if self.is_relaxed { I32x4RelaxedLaneselect } else { V128Bitselect }, operands)
+                apply(if self.is_relaxed() { I32x4RelaxedLaneselect } else { V128Bitselect }, operands)
             }
             Op::Dot { kind, acc, a, b } => self.dot(kind, acc, a, b),
             Op::SwapLanes { value, distance } => {

@@ -173,10 +173,10 @@ impl Narrowed {
         Narrowed { bytes, lead, runs: runs.len() }
     }
 
-    /// The kernel that reads these bytes through its first parameter, and writes the constants through its second.
+    /// The kernel that writes the constants through its first parameter, and reads these bytes through its second.
     pub fn kernel(&self, cpu: Cpu) -> Kernel {
         let mut b = Builder::new(cpu);
-        let (runs, starts) = (b.int(self.runs as i64), [b.param(0).base, b.param(1).base]);
+        let (runs, starts) = (b.int(self.runs as i64), [b.param(1).base, b.param(0).base]);
         b.repeat(runs, &starts, |b, at| {
             let (header, mut to) = (Address::from(at[0]), Address::from(at[1]));
             let (fields, base) = (b.load_int(Elem::I16, header), b.load_int(Elem::I16, header + 2));

@@ -95,7 +95,8 @@ fn weights_are_downloaded_narrow_and_come_back_whole() {
         narrow_bytes += 4 * vectors * bytes;
     }
     let program = converter(constants.clone(), Elem::I32, Elem::I32);
-    let files = WebModel::compile(program.clone(), &[Cpu::WasmSimd]).unwrap().files("m.wasm", "m", false).unwrap();
+    let files =
+        WebModel::compile(vec![(program.clone(), vec![Cpu::WasmSimd])]).unwrap().files("m.wasm", "m", false).unwrap();
     let (_, weights) = files.iter().find(|(name, _)| name == "m.weights.bin").unwrap();
     assert!(weights.len() < narrow_bytes + narrow_bytes / 50, "{} bytes for {narrow_bytes}", weights.len());
     assert!(result_of(&program).is_none_or(|restored| restored == constants));
@@ -104,6 +105,6 @@ fn weights_are_downloaded_narrow_and_come_back_whole() {
 #[test]
 fn a_model_that_outgrows_the_memory_is_refused() {
     let program = Program { workspace_bytes: 3 << 30, ..affine(Cpu::WasmSimd, 2, 12) };
-    let error = WebModel::compile(program, &[Cpu::WasmSimd]).err().unwrap();
+    let error = WebModel::compile(vec![(program, vec![Cpu::WasmSimd])]).err().unwrap();
     assert!(error.to_string().contains("3073 MiB"), "{error}");
 }

@@ -50,13 +50,11 @@ impl Rates {
         let target = cpu.target();
         let (clock, multiplies, bytes, large_weight_bytes) = match target.goal {
             Goal::Memory => (MICROCONTROLLER_CLOCK, 0.25, 2.0, 2.0),
-            // With no prefetching, less of the reading hides behind the arithmetic.
-            Goal::Speed if !target.prefetches => (CLOCK, MULTIPLIES_PER_CYCLE * cpu.lanes() as f64, 16.0, 3.5),
             Goal::Speed => (CLOCK, MULTIPLIES_PER_CYCLE * cpu.lanes() as f64, 16.0, 5.0),
         };
         let [int8, int16] = target.integer_speedups;
         // Integers take Winograd's algorithm only where they are widened to 16 bits anyway.
-        let widens_bytes = cpu.has_dot(Dot::I16Pairs) && !cpu.has_dot(Dot::U8S8Quads);
+        let widens_bytes = cpu.has_dot(Dot::I16Pairs) && !cpu.has_dot(Dot::U8S8Quads) && !cpu.has_dot(Dot::S8Quads);
         let (peak, is_native) = (clock * multiplies, target.goal == Goal::Speed);
         let operations = if is_native { peak } else { 2.0 * peak };
         let speed = |gain: f64, winograd| Speed { products: gain * peak, taps: 0.75 * peak, operations, winograd };

@@ -10,6 +10,7 @@ mod cursor;
 mod elementwise;
 mod formula;
 mod indexing;
+mod late_packing;
 mod longs;
 mod lookup;
 mod math;
@@ -72,7 +73,8 @@ pub fn generate(plan: &Plan) -> Program {
         kernels.push(builder.finish("sizing"));
         sizing_call(plan, sizing, kernels.len() - 1)
     });
-    let setup = setup::defer_transforms(&mut constants, &mut kernels);
+    let transforms = setup::defer_transforms(&mut constants, &mut kernels);
+    let setup = [late_packing::defer_packing(&mut constants, &mut kernels), transforms].concat();
     Program {
         cpu: plan.cpu,
         inputs: plan.inputs.clone(),

@@ -58,11 +58,7 @@ pub(super) fn defer_transforms(constants: &mut Constants, kernels: &mut Vec<Kern
             };
             let table = constants.place(*buffer, None, |out| out.extend(factors.to_f64().into_iter().flat_map(word)));
             let args = [(start, bytes), table].map(|(offset, bytes)| Region { space: Space::Constants, offset, bytes });
-            let index = kernels.iter().position(|known| *known == kernel).unwrap_or_else(|| {
-                kernels.push(kernel);
-                kernels.len() - 1
-            });
-            calls.push(Call::setup(index, args.into()));
+            calls.push(Call::setup(super::late_packing::index_of(kernel, kernels), args.into()));
         }
     }
     calls

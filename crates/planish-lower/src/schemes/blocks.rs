@@ -35,10 +35,12 @@ impl BlockScheme {
     /// The fastest for rounded inputs, and weights of so many bits.
     pub(crate) fn choose(cpu: Cpu, bits: usize) -> Self {
         match bits {
+            // All variants of WebAssembly take the same, so that they share the packed weights.
+            4 if cpu.has_dot(Dot::U7S8Quads) => Self::U7S8Quads,
+            _ if cpu.has_dot(Dot::U7S8Quads) => Self::I16Pairs,
             _ if cpu.has_dot(Dot::U8S8Quads) => Self::U8S8Quads,
             _ if cpu.has_dot(Dot::S8Quads) => Self::S8Quads,
             4 if cpu.has_dot(Dot::U8S8Pairs) => Self::U8S8Pairs,
-            4 if cpu.has_dot(Dot::U7S8Quads) => Self::U7S8Quads,
             _ if cpu.has_dot(Dot::I16Pairs) => Self::I16Pairs,
             _ => Self::Floats,
         }

@@ -33,9 +33,8 @@ impl Microkernel for I16Pairs {
         if tile.pixels == 1 { given } else { Elem::I16 }
     }
 
-    /// VNNI brings both instructions.
     fn is_fused(&self, cpu: Cpu) -> bool {
-        cpu.has_dot(Dot::U8S8Quads)
+        cpu.target().fuses_i16_pairs
     }
 
     fn accumulate(&self, b: &mut Builder, tile: &TileSum, sums: &mut [Value], operands: &Operands) {

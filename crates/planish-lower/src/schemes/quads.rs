@@ -39,7 +39,7 @@ impl Microkernel for U8S8Quads {
     }
 }
 
-/// `sdot` by element.
+/// `sdot`, by element where the target can say so.
 pub(super) struct S8Quads;
 
 impl Microkernel for S8Quads {
@@ -64,11 +64,15 @@ impl Microkernel for S8Quads {
     }
 
     fn steps_in_a_load(&self, cpu: Cpu, _: Elem) -> usize {
-        cpu.lanes()
+        if cpu.target().multiplies_by_lane { cpu.lanes() } else { 1 }
     }
 
     fn accumulate(&self, b: &mut Builder, tile: &TileSum, sums: &mut [Value], operands: &Operands) {
         let weights = |b: &mut Builder, from, _| b.load_vector(Elem::I32, from);
-        tile.steps_by_lane(b, sums, operands, weights, |b, sum, w, x| b.dot(Dot::S8Quads, sum, w, x));
+        let multiply = |b: &mut Builder, sum, first, second| b.dot(Dot::S8Quads, sum, first, second);
+        if tile.steps_in_a_load() > 1 {
+            return tile.steps_by_lane(b, sums, operands, weights, multiply);
+        }
+        tile.step_by_broadcast(b, sums, operands, |b, row| b.broadcast(Elem::I32, row), weights, multiply);
     }
 }

@@ -38,8 +38,9 @@ pub fn sample(seed: u64, build: &impl Fn(&mut Case) -> Vec<Value>) -> Sample {
 /// Checks `count` graphs, each written by `build`, which gives the outputs. The kernel interpreter runs them for every
 /// CPU, and so does machine code wherever the host or an emulator can. Some are checked with open sizes too.
 pub fn check(count: u64, build: impl Fn(&mut Case) -> Vec<Value>) {
-    // Two of them have the kernels of another.
-    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|cpu| ![Cpu::CortexM4, Cpu::WasmRelaxed].contains(cpu)).collect();
+    // These have the kernels of another, but for their dot products, which have a test of their own.
+    let alike = [Cpu::CortexM4, Cpu::WasmRelaxed, Cpu::WasmUnsignedDot, Cpu::WasmSignedDot];
+    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|cpu| !alike.contains(cpu)).collect();
     check_planned(count, &cpus, 1, build);
 }
 

@@ -130,6 +130,16 @@ fn dense_layers() {
 }
 
 #[test]
+fn webassembly_packs_for_each_dot_product_as_it_loads() {
+    check_planned(12, &[Cpu::WasmUnsignedDot, Cpu::WasmSignedDot], 1, |case| {
+        let (groups, dtype) = (case.pick(&[1, 1, 2]), case.pick(&[DType::I8, DType::U8]));
+        let (inputs, outputs) = (case.size(9) * groups, case.size(20) * groups);
+        let x = case.input(dtype, &[1, 6, 7, inputs]);
+        vec![conv(case, x, groups, outputs)]
+    });
+}
+
+#[test]
 fn layers_of_16_bit_values() {
     check(30, |case| {
         let (channels, outputs, is_depthwise) = (case.size(12), case.size(30), case.chance(0.3));

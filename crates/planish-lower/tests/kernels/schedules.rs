@@ -63,7 +63,7 @@ fn winograd_keeps_floats_near_and_integers_exact() {
         assert!(count(40, 1, dense_3x3, is_wanted) > 0, "no case of size {size} with is_float = {is_float}");
     }
     check_planned(40, &[Cpu::Avx2], 1, dense_3x3);
-    check_planned(6, &[Cpu::Avx512Vnni, Cpu::Neon], 1, dense_3x3);
+    check_planned(6, &[Cpu::Avx512Vnni, Cpu::Neon, Cpu::WasmSimd], 1, dense_3x3);
 }
 
 #[test]

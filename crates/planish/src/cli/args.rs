@@ -372,7 +372,7 @@ pub struct Code {
     #[arg(long, default_value_t)]
     target: Target,
     /// native, avx2, avx2-vnni, avx512-vnni, neon, neon-dot or neon-i8mm; a list makes one library for all of them.
-    /// For C, generic or cortex-m4; for the web, wasm-simd or wasm-relaxed
+    /// For C, generic or cortex-m4; for the web, wasm-simd, wasm-relaxed, wasm-u8-dot or wasm-s8-dot
     #[arg(long, default_value_t)]
     cpu: Cpu,
     /// Requantize in f32 (`fast`, the default) or as TFLite Micro does (`tflm`, the default for C)

@@ -31,7 +31,7 @@ impl Model {
     }
 
     /// As [`Model::lower`] with large f16 weights as they are stored, or a request for the ranges that memory is laid out by.
-    fn lower_for_machine_code(&self, code: &CodeOptions) -> Result<Module> {
+    pub(super) fn lower_for_machine_code(&self, code: &CodeOptions) -> Result<Module> {
         self.require(Wanted::Ranges)?;
         let options = planish_opt::Options { rounding: code.rounding(), keeps_halves: code.target != Target::Wasm32 };
         planish_opt::lower_with(&self.module, &options, &mut self.driver()).map_err(|error| self.fault(error))
@@ -51,14 +51,14 @@ impl Model {
         self.plan(&self.lower_for_machine_code(code)?, cpu, code)
     }
 
-    /// A variant for each CPU. Those of WebAssembly share the program for the least, so that they share its weights.
+    /// A variant for each CPU. For WebAssembly this gives only the least.
     pub(crate) fn programs(&self, code: &CodeOptions) -> Result<Vec<Program>> {
         let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code)?);
         let count = if code.target == Target::Wasm32 { 1 } else { cpus.len() };
         cpus.into_iter().take(count).map(|cpu| Ok(self.generate(self.plan(&lowered, cpu, code)?))).collect()
     }
 
-    fn plan(&self, lowered: &Module, cpu: Cpu, code: &CodeOptions) -> Result<Plan> {
+    pub(super) fn plan(&self, lowered: &Module, cpu: Cpu, code: &CodeOptions) -> Result<Plan> {
         let mut choices = planish_lower::Choices { threads: code.threads, ..Default::default() };
         if code.optimize == Optimize::Size {
             choices.compact_layers = self.compact_layers(lowered, cpu)?;

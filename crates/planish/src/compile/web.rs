@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use planish_codegen::WebModel;
+use planish_kernel::{Cpu, Program};
+use planish_lower::{Anchor, Contraction, Scheme, Step};
 
 use crate::staging::Staging;
 use crate::{CodeOptions, ErrorKind, Model, Result, Saved, Target};
@@ -12,10 +14,31 @@ use crate::{CodeOptions, ErrorKind, Model, Result, Saved, Target};
 pub(crate) type WebFiles = Vec<(String, Vec<u8>)>;
 
 impl Model {
+    /// Each program, with the instruction sets that run it. A variant for a dot product is left out if no layer takes that.
+    fn web_variants(&self, code: &CodeOptions) -> Result<Vec<(Program, Vec<Cpu>)>> {
+        let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code)?);
+        let mut variants: Vec<(Program, Vec<Cpu>)> = Vec::new();
+        for cpu in cpus {
+            // Relaxed SIMD alone changes only which instructions are picked.
+            if let (Cpu::WasmRelaxed, [(_, cpus)]) = (cpu, &mut variants[..]) {
+                cpus.push(cpu);
+                continue;
+            }
+            if variants.first().is_some_and(|(least, _)| !least.calls.iter().any(|call| call.is_integer)) {
+                break;
+            }
+            let plan = self.plan(&lowered, cpu, code)?;
+            if variants.is_empty() || plan.steps.iter().any(multiplies_bytes) {
+                variants.push((self.generate(plan), vec![cpu]));
+            }
+        }
+        Ok(variants)
+    }
+
     pub(crate) fn web_model(&self, code: &CodeOptions) -> Result<WebModel> {
-        let program = self.programs(code)?.swap_remove(0);
+        let variants = self.web_variants(code)?;
         let (_span, start) = (tracing::info_span!("machine-code").entered(), Instant::now());
-        let model = WebModel::compile(program, &code.cpus()?).map_err(|error| self.blame_code(error))?;
+        let model = WebModel::compile(variants).map_err(|error| self.blame_code(error))?;
         tracing::info!("WebAssembly: {:.2?}", start.elapsed());
         Ok(model)
     }
@@ -36,4 +59,8 @@ impl Model {
         }
         staging.commit()
     }
+}
+
+fn multiplies_bytes(step: &Step) -> bool {
+    matches!(step.spec.anchor, Anchor::Contraction(Contraction { scheme: Scheme::U8S8Quads | Scheme::S8Quads, .. }))
 }

@@ -102,11 +102,14 @@ fn build_measures_what_it_wrote_in_node() {
         return;
     }
     let report = sandbox.json("build digits.tflite --calibration few.npz --effort fast --target wasm32");
-    assert!(report["outputs"][0]["sqnr_db"].as_f64().unwrap() > 20.0 && report["cpu"] == "wasm-relaxed", "{report}");
-    let download = ["digits.js", "digits.relaxed.wasm", "digits.weights.bin"];
-    let bytes: usize = download.iter().map(|file| sandbox.read(&format!("out/{file}")).len()).sum();
-    assert_eq!(report["after"]["library_bytes"], bytes);
-    assert!(sandbox.read("out/digits.weights.bin").len() < sandbox.read("out/digits.int8.tflite").len().min(bytes));
+    assert!(report["outputs"][0]["sqnr_db"].as_f64().unwrap() > 20.0, "{report}");
+    let module = report["cpu"].as_str().unwrap().replace("wasm-", "") + ".wasm";
+    let bytes_of = |suffix: &str| sandbox.read(&format!("out/digits.{suffix}")).len();
+    assert_eq!(report["after"]["library_bytes"], bytes_of("js") + bytes_of(&module) + bytes_of("weights.bin"));
+    // All four variants take their weights from this one copy.
+    assert!(bytes_of("weights.bin") < bytes_of("int8.tflite"));
+    validate_module(&sandbox.read("out/digits.u8-dot.wasm"), Cpu::WasmUnsignedDot);
+    validate_module(&sandbox.read("out/digits.s8-dot.wasm"), Cpu::WasmSignedDot);
     assert!(sandbox.json("bench ports.pir --target wasm32")["latency_us"].as_f64().unwrap() > 0.0);
 }
 

@@ -6,6 +6,8 @@
 //! A scaled layer keeps its sum in units of the current block's scale, so that no weight is multiplied by a scale. Each
 //! block is followed by the factors that lead to the next block's unit, and the last by those that lead to 1.
 
+mod kernel;
+
 use crate::kernels::lookup::{Field, PackedTable};
 use crate::schemes::{CENTRE, with_centrings, with_even_runs};
 use crate::{Contraction, Extent, INPUT, Scheme, Spec, WEIGHTS, Weights};
