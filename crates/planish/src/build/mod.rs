@@ -7,6 +7,7 @@ pub(crate) mod markup;
 mod notebook;
 pub(crate) mod page;
 mod report;
+mod web;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,9 +24,10 @@ use crate::files::MAX_FILE_BYTES;
 use crate::run::Machine;
 use crate::run::bench::{self, Timer};
 use crate::run::native::Native;
+use crate::samples::Bound;
 use crate::sizes::Wanted;
 use crate::staging::Staging;
-use crate::{BenchOptions, Budget, Comparison, Samples};
+use crate::{BenchOptions, Budget, Comparison, Profile, Samples, Target, Tensor};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Observer, QuantizeOptions, Recipe, Result, RunOptions, Runner};
 
 /// Enough to show a wrong kernel, and few enough for the reference engine.
@@ -62,6 +64,31 @@ impl BuildOptions {
     }
 }
 
+/// A build whose model has been written.
+struct Job<'a> {
+    options: &'a BuildOptions,
+    staging: Staging,
+    name: String,
+    recipe: Option<String>,
+    source: Model,
+    written: Model,
+    samples: Bound<'a>,
+    sample_source: SampleSource,
+    /// The sample that latencies are measured on.
+    timed: Vec<Tensor>,
+}
+
+/// The code of the source and of the written model, loaded and timed.
+struct Libraries {
+    cpu: String,
+    before: Figures,
+    after: Figures,
+    alternative: Option<Alternative>,
+    profile: Option<Profile>,
+    old: Machine,
+    new: Machine,
+}
+
 impl Model {
     /// The model with a range for each open size, which is one size unless it is given or the samples differ in it.
     fn for_library(&self, options: &BuildOptions) -> Result<Self> {
@@ -75,7 +102,7 @@ impl Model {
     ///
     /// The library is compiled from the written `.tflite`, then loaded from disk and run against this model. It takes
     /// each open size in the range that was given, or else in that of the samples. Weights that a `.tflite` cannot
-    /// hold go into a `.pir` instead.
+    /// hold go into a `.pir` instead. For [`Target::Wasm32`] the library is WebAssembly with its ES module, and Node runs it.
     pub fn build(&self, folder: impl AsRef<Path>, options: &BuildOptions) -> Result<Report> {
         let warnings = Arc::new(Warnings { heard: Mutex::default(), next: self.observer.clone() });
         let source = Model { observer: warnings.clone(), ..self.clone() }.for_library(options)?;
@@ -86,13 +113,19 @@ impl Model {
             || options.quantize.budget != Budget::default();
         let recipe = quantizes.then(|| options.quantize.recipe.label().to_owned());
         let model_file = |extension| format!("{name}.{}.{extension}", recipe.as_deref().unwrap_or("optimized"));
-        let library_file = format!("lib{name}.so");
+        let is_for_web = options.code.target == Target::Wasm32;
         let inputs = self.sources_with(options.calibration.iter().chain(&options.inputs));
         let staging = Staging::new(folder.as_ref(), &inputs)?;
-        for file in [&model_file("tflite"), &library_file, &format!("{name}.h"), "report.html"] {
+        let [library, interface] = match is_for_web {
+            true => [format!("{name}.wasm"), format!("{name}.js")],
+            false => [format!("lib{name}.so"), format!("{name}.h")],
+        };
+        for file in [&model_file("tflite"), &library, &interface, "report.html"] {
             staging.reserve(file)?;
         }
-        if !options.code.runs_here() {
+        if is_for_web {
+            web::check_can_build(options)?;
+        } else if !options.code.runs_here() {
             let reason = "`build` runs what it writes, which this machine cannot; use `quantize` and `compile`";
             return Err(ErrorKind::System.because(reason));
         }
@@ -101,7 +134,9 @@ impl Model {
         let samples = samples.bind(&source)?;
         let labels = Labels::of(&samples, &source)?;
 
-        let quantize = QuantizeOptions { cpu: options.code.cpu.clone(), ..options.quantize.clone() };
+        // The speeds of this machine's own instruction set say nothing about a browser.
+        let cpu = if is_for_web { options.code.cpu()?.name().parse()? } else { options.code.cpu.clone() };
+        let quantize = QuantizeOptions { cpu, ..options.quantize.clone() };
         let result = match quantizes {
             true => source.quantize(options.calibration.as_ref(), &quantize)?,
             false => source.optimize()?,
@@ -109,57 +144,73 @@ impl Model {
         let fits_tflite = result.graph().weight_bytes() <= MAX_FILE_BYTES as u64;
         let written = result.stage(&staging, model_file(if fits_tflite { "tflite" } else { "pir" }).as_ref())?;
         drop(result);
-        let new_image = written.image(&options.code, Format::Shared, options.separate_weights)?;
-        let library = written.stage_code(&staging, library_file.as_ref(), Format::Shared, &name, new_image.clone())?;
-        let old_image = source.unobserved().without_index_checks()?.image(&options.code, Format::Shared, false)?;
-        let (mut old, new) = (Native::map(&old_image)?, Native::load(&library, &name, &new_image)?);
-        let is_noise = sample_source == SampleSource::Random;
-        let mut new = if is_noise { written.fit_for_noise(new, &options.code, &samples)? } else { new };
-
         source.check_loops_end(&samples, options.quantize.stream)?;
         written.check_loops_end(&samples, options.quantize.stream)?;
+
         let timed = samples.first(&source)?;
-        let mut old_timer = Timer::new(&source, &mut old, &timed)?;
-        let mut new_timer = Timer::new(&written, &mut new, &timed)?;
+        let job = Job { options, staging, name, recipe, source, written, samples, sample_source, timed };
+        let libraries = if is_for_web { self.web_libraries(&job) } else { self.native_libraries(&job, &library) }?;
+        job.finish(libraries, labels, &warnings)
+    }
+
+    fn native_libraries(&self, job: &Job, library_file: &str) -> Result<Libraries> {
+        let Job { options, staging, name, source, written, samples, sample_source, timed, .. } = job;
+        let new_image = written.image(&options.code, Format::Shared, options.separate_weights)?;
+        let library = written.stage_code(staging, library_file.as_ref(), Format::Shared, name, new_image.clone())?;
+        let old_image = source.unobserved().without_index_checks()?.image(&options.code, Format::Shared, false)?;
+        let (mut old, new) = (Native::map(&old_image)?, Native::load(&library, name, &new_image)?);
+        let is_noise = *sample_source == SampleSource::Random;
+        let mut new = if is_noise { written.fit_for_noise(new, &options.code, samples)? } else { new };
+
+        let mut old_timer = Timer::new(source, &mut old, timed)?;
+        let mut new_timer = Timer::new(written, &mut new, timed)?;
         let other = written.alternative_image(&options.code, &new_image)?;
         let mut other_code = other.as_ref().map(|(_, image)| Native::map(image)).transpose()?;
-        let mut other_timer = other_code.as_mut().map(|code| Timer::new(&written, code, &timed)).transpose()?;
+        let mut other_timer = other_code.as_mut().map(|code| Timer::new(written, code, timed)).transpose()?;
         let mut timers: Vec<_> = [&mut old_timer, &mut new_timer].into_iter().chain(&mut other_timer).collect();
-        bench::take_turns(&source, &mut timers)?;
+        bench::take_turns(source, &mut timers)?;
         let alternative = other.zip(other_timer).map(|((optimize, image), timer)| -> Result<_> {
-            let library_bytes = self.library_bytes(&image, &name, library_file.as_ref())?;
+            let library_bytes = self.library_bytes(&image, name, library_file.as_ref())?;
             Ok(Alternative { optimize: optimize.to_string(), library_bytes, latency_us: timer.best() })
         });
         let alternative = alternative.transpose()?;
         let figures = |model: &Model, image: &Image, timer: Timer| -> Result<Figures> {
             Ok(Figures {
                 model_bytes: model.file_bytes,
-                library_bytes: self.library_bytes(image, &name, library_file.as_ref())?,
+                library_bytes: self.library_bytes(image, name, library_file.as_ref())?,
                 workspace_bytes: image.workspace_bytes() as u64,
                 latency_us: timer.best(),
             })
         };
-        let (before, after) = (figures(self, &old_image, old_timer)?, figures(&written, &new_image, new_timer)?);
+        let (before, after) = (figures(self, &old_image, old_timer)?, figures(written, &new_image, new_timer)?);
+        let profile =
+            written.unobserved().bench_on(timed, &BenchOptions { profile: true, code: options.code.clone() })?.profile;
+        let (cpu, old, new) = (options.code.cpu()?.to_string(), Machine::Native(old), Machine::Native(new));
+        Ok(Libraries { cpu, before, after, alternative, profile, old, new })
+    }
+}
 
+impl Job<'_> {
+    /// Compares the outputs of the two libraries, writes the report, and puts all files in place.
+    fn finish(self, libraries: Libraries, labels: Option<Labels>, warnings: &Warnings) -> Result<Report> {
+        let Job { options, staging, name, recipe, source, written, samples, sample_source, timed } = self;
+        let Libraries { cpu, before, after, alternative, profile, old, new } = libraries;
         let expected = if sample_source == SampleSource::Random {
             // Both libraries come from the same kernels here, so they would agree on a wrong answer.
             let reference = RunOptions { engine: Engine::Reference, code: options.code.clone(), ..Default::default() };
             source.unobserved().without_index_checks()?.runner(&reference)?
         } else {
-            Runner::new(&source, Machine::Native(old))
+            Runner::new(&source, old)
         };
         let stream = options.quantize.stream;
         let check = Check { source: &source, other: &written, samples: &samples, stream, is_quick: false };
-        let Comparison { outputs, accuracy, layers, advice, mending_recipe, .. } = check
-            .run([expected, Runner::new(&written, Machine::Native(new))], labels)?
-            .made_with(&options.quantize.effort);
-        let profile =
-            written.unobserved().bench_on(&timed, &BenchOptions { profile: true, code: options.code.clone() })?.profile;
+        let Comparison { outputs, accuracy, layers, advice, mending_recipe, .. } =
+            check.run([expected, Runner::new(&written, new)], labels)?.made_with(&options.quantize.effort);
 
         let mut report = Report {
             name,
             recipe,
-            cpu: options.code.cpu()?.to_string(),
+            cpu,
             sizes: source.open_sizes(),
             timed_shapes: timed.iter().map(|tensor| tensor.shape().to_vec()).collect(),
             before,

@@ -57,7 +57,7 @@ pub struct Report {
 pub struct Figures {
     /// The size of the model's file.
     pub model_bytes: u64,
-    /// The size of its shared library.
+    /// The size of its shared library, or of what one host downloads of its WebAssembly.
     pub library_bytes: u64,
     /// The memory that the library works in.
     pub workspace_bytes: u64,
@@ -112,9 +112,10 @@ impl Report {
         };
         let sizes: Vec<String> = self.sizes.iter().map(describe).collect();
         let shapes: Vec<String> = self.timed_shapes.iter().map(|shape| format!("{shape:?}").replace(' ', "")).collect();
-        let (name, ranges, shapes) = (&self.name, sizes.join(", "), shapes.join(", "));
+        let (ranges, shapes) = (sizes.join(", "), shapes.join(", "));
+        let taker = if self.cpu.starts_with("wasm") { "it".into() } else { format!("{}_run_shaped", self.name) };
         (!sizes.is_empty())
-            .then(|| format!("The library is open: {name}_run_shaped takes {ranges}. The first sample is {shapes}."))
+            .then(|| format!("The library is open: {taker} takes {ranges}. The first sample is {shapes}."))
     }
 
     pub(super) fn method(&self) -> String {

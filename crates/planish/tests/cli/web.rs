@@ -49,7 +49,8 @@ fn the_script_resizes_streams_rewinds_and_names_its_errors() {
         assert.deepEqual(feed(2, 0), [10, 12, 2, 4]);
         assert.deepEqual([feed(1).slice(2), y.shape, model.stateLength()], [[2, 4, 6, 8], [3, 2], 3]);
         assert.equal(other.stateLength(), 0);
-        assert.throws(() => feed(0, 0, 0, 0), { name: "RunError", code: "STATE_FULL" });
+        assert.equal(feed(0, 0, 0, 0).length, 14);
+        assert.throws(() => feed(0), { name: "RunError", code: "STATE_FULL" });
         model.rewind(1);
         assert.deepEqual(feed(1), [10, 12, 6, 8]);
         assert.throws(() => model.rewind(3), RangeError);
