@@ -20,10 +20,13 @@ pub(crate) fn result_name(node: &str, index: usize) -> String {
     if index == 0 { node.to_owned() } else { format!("{node}:{index}") }
 }
 
+/// A node and its results.
+type Sighting<'m> = (&'m NodeDef, Result<Vec<Item>>);
+
 #[derive(Default)]
 pub(crate) struct Cuts<'m> {
-    /// By the name of each watched node: every node that has had that name, with its results.
-    seen: HashMap<&'m str, Vec<(&'m NodeDef, Result<Vec<Item>>)>>,
+    /// By the name of each watched node: every node that has had that name.
+    seen: HashMap<&'m str, Vec<Sighting<'m>>>,
     fed: HashMap<&'m str, Vec<(usize, Item)>>,
 }
 

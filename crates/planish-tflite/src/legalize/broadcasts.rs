@@ -15,7 +15,7 @@ fn repeated(x: Expr<'_>, axis: usize, count: usize) -> Expr<'_> {
     let parts = match count {
         0 => return x.slice(Span::run(0, 0).along(axis, x.shape().rank())),
         1 => return x,
-        ..=RUNS => vec![x; count],
+        2..=RUNS => vec![x; count],
         _ => [vec![repeated(x, axis, count / RUNS); RUNS], vec![x; count % RUNS]].concat(),
     };
     parts[0].apply(Op::Concat { axis }, &parts[1..])
