@@ -13,13 +13,25 @@ const UNROLL: usize = 4;
 pub struct Row<'a> {
     spec: &'a Spec,
     axis: &'a Axis,
-    at: &'a Cursor,
+    at: Cursor,
 }
 
-pub fn for_each_row(b: &mut Builder, spec: &Spec, mut body: impl FnMut(&mut Builder, Row)) {
+pub fn for_each_row(b: &mut Builder, spec: &Spec, mut body: impl FnMut(&mut Builder, &Row)) {
+    for_blocks_of_rows(b, spec, 1, |b, rows| body(b, &rows[0]));
+}
+
+/// Gives `body` up to `most` rows at a time.
+pub fn for_blocks_of_rows(b: &mut Builder, spec: &Spec, most: usize, mut body: impl FnMut(&mut Builder, &[Row])) {
     let mut outer = Axis::all(spec);
     let axis = &outer.pop().expect("a row has an axis");
-    Cursor::start(b, spec).nest(b, &collapse(&outer), |b, at| body(b, Row { spec, axis, at }));
+    let mut outer = collapse(&outer);
+    let inner = outer.pop().unwrap_or_else(|| Axis::single(spec));
+    Cursor::start(b, spec).nest(b, &outer, |b, at| {
+        at.blocks(b, &inner, Blocks::Full(most), |b, at, count| {
+            let rows: Vec<Row> = (0..count).map(|row| Row { spec, axis, at: at.moved(&inner, row) }).collect();
+            body(b, &rows);
+        })
+    });
 }
 
 impl Row<'_> {

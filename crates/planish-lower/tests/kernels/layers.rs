@@ -291,7 +291,7 @@ fn reductions() {
 #[test]
 fn norms() {
     check(12, |case| {
-        let (rows, width) = (case.size(5), case.pick(&[64, 77, 200]));
+        let (rows, width) = (case.size(9), case.pick(&[40, 64, 77, 200]));
         let (x, spread) = (case.input(DType::F32, &[rows, 1]), case.constant(DType::F32, &[width]));
         let mut inputs = vec![case.push(Op::Binary(BinaryOp::Add), &[x, spread])];
         inputs.extend((1..case.size(3)).map(|_| case.parameter(DType::F32, &[width])));

@@ -2,7 +2,7 @@
 
 use planish_ir::{DType, Op, Padding, Value, Window};
 use planish_kernel::Cpu;
-use planish_lower::{Anchor, Plan};
+use planish_lower::{Anchor, Plan, Spec};
 
 use crate::case::Case;
 use crate::check::{check_planned, plan, sample};
@@ -109,6 +109,32 @@ fn a_gate_meets_its_reader_in_bands() {
     };
     assert!(plan(&sample(0, &build).graph, Cpu::Avx2, 1).workspace_bytes < 64 << 10);
     check_planned(1, &[Cpu::Avx2], 1, build);
+}
+
+#[test]
+fn an_upsampled_picture_is_copied_once() {
+    let build = |case: &mut Case| {
+        let (dtype, inputs) = (case.pick(&[DType::F32, DType::I8]), case.pick(&[3, 20]));
+        let x = case.input(dtype, &[1, 3, 1, 5, 1, inputs]);
+        let mut shape = case.builder.ty(x).shape.to_vec();
+        (shape[2], shape[4]) = (2.into(), 2.into());
+        let joined = vec![shape[0].clone(), shape[1].times(2), shape[3].times(2), shape[5].clone()];
+        let repeated = case.push(Op::Broadcast { shape: shape.into() }, &[x]);
+        let mut up = case.push(Op::Reshape { shape: joined.into() }, &[repeated]);
+        if case.chance(0.5) {
+            let other = case.push(Op::clamp(0.0, 1.0), &[up]);
+            up = case.push(Op::Concat { axis: 3 }, &[other, up]);
+        }
+        let filter = case.constant(dtype, &[4, 3, 3, case.dims(up)[3]]);
+        let window = Window { strides: vec![1; 2], dilations: vec![1; 2], padding: Padding::Same };
+        vec![case.push(Op::Conv { window, groups: 1, input_zero_point: 0 }, &[up, filter])]
+    };
+    for seed in 0..8 {
+        let steps = plan(&sample(seed, &build).graph, Cpu::Avx2, 1).steps;
+        let is_copy = |spec: &Spec| spec.anchor == Anchor::Elementwise && spec.formula.terms.len() == 1;
+        assert_eq!(steps.iter().filter(|step| is_copy(&step.spec)).count(), 1, "seed {seed}");
+    }
+    check_planned(8, &[Cpu::Avx2], 1, build);
 }
 
 #[test]

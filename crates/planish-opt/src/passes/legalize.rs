@@ -38,7 +38,7 @@ impl Destination for NativeCode {
 /// Whether the kernel of an op takes these operands, and is then faster than the op's expansion.
 fn suits_kernel(graph: &Graph, node: &Node) -> bool {
     /// In a shorter row, a norm would mostly wait for its own sums.
-    const LEAST_NORM_WIDTH: usize = 64;
+    const LEAST_NORM_WIDTH: usize = 32;
     match node.op {
         // It is written for the widths of its keys and values, and needs at least one key.
         Op::Attention { .. } => node.inputs[..3].iter().all(|&operand| match graph.ty(operand).shape[..] {

@@ -59,6 +59,19 @@ impl StepWriter<'_> {
         if let Some(view) = from.reshaped(&dims) {
             return view;
         }
+        // A copy that only joins axes, as that of an upsampling does, can go straight into a concat or a halo.
+        let has_set_place = match &self.preferences[result.index()] {
+            LayoutPreference::Within { .. } => true,
+            LayoutPreference::Require(constraint) => constraint.halo.is_some(),
+            _ => false,
+        };
+        if has_set_place && splits_axes(&from, &dims) {
+            let to = self.destination(result);
+            if let Some(split) = to.reshaped(&from.dims) {
+                self.copy(&from, &split, dtype);
+                return to;
+            }
+        }
         let storage = match &self.preferences[result.index()] {
             LayoutPreference::Require(constraint) => constraint.storage,
             _ => None,
@@ -101,4 +114,11 @@ impl StepWriter<'_> {
         }
         view
     }
+}
+
+/// Whether the axes of `view` are pieces of those of `dims`, so that gaps between the latter do no harm.
+fn splits_axes(view: &StridedView, dims: &[Size]) -> bool {
+    let padded = dims.iter().map(|dim| dim + 1).collect();
+    let with_gaps = StridedView { dims: dims.to_vec(), ..StridedView::dense(view.view.buffer, view.storage, padded) };
+    with_gaps.reshaped(&view.dims).is_some()
 }
