@@ -73,7 +73,7 @@ impl Channel {
 
     /// As if every value had been multiplied by a positive factor.
     pub fn scale(&mut self, factor: f32) {
-        self.range = Range { min: self.range.min * factor, max: self.range.max * factor };
+        self.range = self.range.times(factor);
         self.factor *= f64::from(factor);
         self.limit *= factor;
     }
@@ -134,11 +134,25 @@ pub fn add(channels: &mut [Channel], elements: &[f32], bounds: Range) {
         }
         bins_per_unit.push(channel.bins_per_unit());
     }
+    let mut places = vec![0u8; count];
     for row in elements.chunks_exact(count) {
-        for ((channel, bins_per_unit), &x) in channels.iter_mut().zip(&bins_per_unit).zip(row) {
-            let from_middle = ((x * bins_per_unit) as i32).wrapping_sub(i32::from(x < 0.0));
-            let bin = &mut channel.bins[from_middle.wrapping_add(BINS as i32 / 2) as usize % BINS];
+        for ((place, bins_per_unit), &x) in places.iter_mut().zip(&bins_per_unit).zip(row) {
+            *place = bin(x, *bins_per_unit);
+        }
+        for (channel, &place) in channels.iter_mut().zip(&places) {
+            let bin = &mut channel.bins[usize::from(place) % BINS];
             *bin = bin.saturating_add(1);
         }
     }
+}
+
+/// The bins on each side of 0 count outwards, by the whole part of a value's magnitude.
+fn bin(x: f32, bins_per_unit: f32) -> u8 {
+    // Adding this leaves the nearest whole number in the low bits. Unlike a cast, it vectorises on every CPU.
+    const WHOLE: f32 = (1 << 23) as f32;
+    let magnitude = x.abs() * bins_per_unit;
+    let nearest = magnitude + WHOLE;
+    let whole_part = nearest.to_bits().wrapping_sub(u32::from(nearest - WHOLE > magnitude));
+    let from_middle = if x < 0.0 { !whole_part } else { whole_part };
+    from_middle.wrapping_add(BINS as u32 / 2) as u8
 }

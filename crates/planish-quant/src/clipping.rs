@@ -1,34 +1,93 @@
-//! Narrows ranges: clipping a few large values buys finer steps for all the others.
+//! Chooses ranges. Clipping a few large values buys finer steps for all the others, and where few values were seen, some
+//! headroom spares those that lie further out on other samples.
 
 use planish_ir::{BinaryOp, Graph, Op, QuantRule, ReduceOp, UnaryOp, Value};
+use rayon::prelude::*;
 
-use crate::channels::Channel;
-use crate::{Range, Sensitivity, Statistics};
+use crate::histogram::Histogram;
+use crate::{Range, Statistics, saturation};
 
 /// Clipping errors all have one sign and come in patches, so they add up faster than rounding errors do.
-const CLIPPING_COST: f64 = 4.0;
+pub const CLIPPING_COST: f64 = 4.0;
 
 /// An average cancels rounding errors, and keeps those of clipping.
 const CLIPPING_COST_BEFORE_AVERAGE: f64 = 16.0;
 
-const BINS: usize = 256;
+/// The cost of clipping where the largest elements are the ones that count.
+const EXTREME_COST: f64 = 64.0;
 
-/// Each end of a range is tried at this many places, each this much nearer to 0 than the last.
-const CANDIDATES: i32 = 48;
-const SHRINK: f32 = 0.96;
+/// What one half of the samples may need of the range that suits the other.
+const STRETCHES: [f32; 6] = [1.0, 1.1, 1.25, 1.5, 2.0, 3.0];
 
 /// The range for 255 steps of each value that has one.
-pub fn narrowed(graph: &Graph, statistics: &Statistics) -> Vec<Option<Range>> {
-    let (sensitivity, costs) = (Sensitivity::estimate(graph, statistics), clipping_costs(graph));
+pub fn chosen_ranges(graph: &Graph, statistics: &Statistics) -> Vec<Option<Range>> {
+    let (costs, bounds) = (clipping_costs(graph), saturation::bounds(graph));
     let range = |value: Value| {
-        let channels = statistics.channels(value);
         let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
-        let Some(cost) = costs[value.index()].filter(|_| !channels.is_empty() && !is_picture) else {
-            return statistics.range(value);
-        };
-        Some(WeightedHistogram::new(&channels, sensitivity.of(value), &vec![1.0; channels.len()], cost).best_range())
+        let (Some(seen), false) = (statistics.range(value), is_picture) else { return statistics.range(value) };
+        let Some(rounded) = RoundedValue::of(value, costs[value.index()], statistics) else { return Some(seen) };
+        let ones = vec![1.0; rounded.gains.len()];
+        let best = rounded.best_range(&rounded.pooled(&rounded.whole, &ones));
+        let stretch = if statistics.has_halves() { rounded.needed_stretch() } else { 1.0 };
+        // All samples together reach further than half of them did, and so need only half of that.
+        let stretched = best.times(stretch.sqrt());
+        Some(stretched.clipped_to(bounds[value.index()].union(seen)).clipped_to(statistics.limits(value)))
     };
-    graph.values().map(range).collect()
+    graph.values().collect::<Vec<_>>().into_par_iter().map(range).collect()
+}
+
+/// What is known of a value whose channels share one scale.
+pub struct RoundedValue<'s> {
+    pub halves: [Vec<Histogram>; 2],
+    pub whole: Vec<Histogram>,
+    pub gains: &'s [f64],
+    coherences: &'s [f64],
+    /// As from [`clipping_costs`].
+    clipping_cost: Option<f64>,
+}
+
+impl<'s> RoundedValue<'s> {
+    /// `None` unless its channels were measured.
+    pub fn of(value: Value, clipping_cost: Option<f64>, statistics: &'s Statistics) -> Option<Self> {
+        let cost = clipping_cost.unwrap_or(EXTREME_COST);
+        let merged = statistics.channels(value);
+        let histogram = |(at, channel)| {
+            let coherence = statistics.coherences(value).get(at).copied().unwrap_or(1.0);
+            Histogram::of(channel, cost, coherence)
+        };
+        let halves = statistics.halves(value)?.each_ref().map(|half| half.iter().enumerate().map(histogram).collect());
+        let gains = Some(statistics.gains(value)).filter(|gains| !gains.is_empty())?;
+        let whole = merged.iter().enumerate().map(histogram).collect();
+        Some(Self { halves, whole, gains, coherences: statistics.coherences(value), clipping_cost })
+    }
+
+    /// What a unit of variance from rounding costs in each channel, if none of it is 0.
+    pub fn rounding_gains(&self) -> impl Iterator<Item = f64> {
+        self.gains.iter().enumerate().map(|(at, gain)| gain * self.coherences.get(at).unwrap_or(&1.0))
+    }
+
+    pub fn best_range(&self, histogram: &Histogram) -> Range {
+        if self.clipping_cost.is_some() { histogram.best_range() } else { histogram.range }
+    }
+
+    fn pooled(&self, channels: &[Histogram], factors: &[f32]) -> Histogram {
+        Histogram::pooled(channels, self.gains, factors)
+    }
+
+    /// By which the range that suits one half of the samples serves the other best.
+    fn needed_stretch(&self) -> f32 {
+        let halves = self.halves.each_ref().map(|half| Histogram::pooled(half, self.gains, &vec![1.0; half.len()]));
+        let ranges = halves.each_ref().map(|half| self.best_range(half));
+        let cost = |stretch: f32| halves[0].cost(ranges[1].times(stretch)) + halves[1].cost(ranges[0].times(stretch));
+        STRETCHES.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(1.0)
+    }
+
+    /// The noise on the half that `fitted` is not, with the range that suits that one and the best stretch.
+    pub fn noise(&self, fitted: usize, factors: &[f32]) -> f64 {
+        let [range, held_out] = [fitted, 1 - fitted].map(|half| self.pooled(&self.halves[half], factors));
+        let range = self.best_range(&range);
+        STRETCHES.map(|stretch| held_out.cost(range.times(stretch))).into_iter().fold(f64::INFINITY, f64::min)
+    }
 }
 
 /// For each value, how many times its squared error a clipped element costs. `None` where the largest elements are the
@@ -58,67 +117,4 @@ pub fn clipping_costs(graph: &Graph) -> Vec<Option<f64>> {
         }
     }
     costs
-}
-
-/// The histograms of a value's channels as one, each weighted by its sensitivity.
-pub struct WeightedHistogram {
-    pub range: Range,
-    /// The mean value in each bin, and the cost of moving all of the bin by one unit.
-    bins: Vec<(f32, f64)>,
-    /// The cost of a step of one unit.
-    rounding: f64,
-}
-
-impl WeightedHistogram {
-    /// Each channel is multiplied by its factor first.
-    pub fn new(channels: &[Channel], gains: &[f64], factors: &[f32], clipping_cost: f64) -> Self {
-        let scaled = |(channel, factor): (&Channel, &f32)| Range {
-            min: channel.range.min * factor,
-            max: channel.range.max * factor,
-        };
-        let range = channels.iter().zip(factors).map(scaled).fold(Range::ZERO, Range::union);
-        // Each side of 0 has half of the bins, however short it is.
-        let bin = |value: f32| {
-            let place = if value < 0.0 { -(value / range.min) } else { value / range.max };
-            (((1.0 + place) * (BINS / 2) as f32) as usize).min(BINS - 1)
-        };
-        let (mut sums, mut rounding) = ([(0.0, 0.0); BINS], 0.0);
-        for ((channel, gain), &factor) in channels.iter().zip(gains).zip(factors) {
-            let gain = gain / f64::from(factor).powi(2);
-            rounding += gain * channel.live_share() / 12.0;
-            for (value, share) in channel.histogram() {
-                let (moment, weight) = &mut sums[bin(value * factor)];
-                *moment += gain * share * f64::from(value * factor);
-                *weight += gain * share;
-            }
-        }
-        let filled = sums.into_iter().filter(|&(_, weight)| weight > 0.0);
-        let bins = filled.map(|(moment, weight)| ((moment / weight) as f32, weight * clipping_cost)).collect();
-        Self { range, bins, rounding }
-    }
-
-    /// The squared error at the outputs if 255 steps span `range`.
-    pub fn cost(&self, range: Range) -> f64 {
-        let clipping =
-            |&(value, cost): &(f32, f64)| cost * f64::from(value - value.clamp(range.min, range.max)).powi(2);
-        self.bins.iter().map(clipping).sum::<f64>() + self.rounding * (range.width() / 255.0).powi(2)
-    }
-
-    /// Moves one end at a time, and only for a gain.
-    pub fn best_range(&self) -> Range {
-        let (mut best, mut least) = (self.range, self.cost(self.range));
-        for moves_max in [true, false, true] {
-            for shrink in (0..CANDIDATES).map(|power| SHRINK.powi(power)) {
-                let range = match moves_max {
-                    true => Range { max: self.range.max * shrink, ..best },
-                    false => Range { min: self.range.min * shrink, ..best },
-                };
-                let cost = self.cost(range);
-                if cost < least {
-                    (best, least) = (range, cost);
-                }
-            }
-        }
-        best
-    }
 }

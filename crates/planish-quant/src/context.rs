@@ -2,7 +2,7 @@
 
 use planish_ir::{Graph, Tensor};
 
-use crate::{Destination, Effort, Io, Options, Recipe, SavedStatistics};
+use crate::{Destination, Effort, Error, Form, Io, LayerTest, Options, Recipe, SavedStatistics};
 
 /// An error of the caller's engine or samples, passed through as it is.
 pub type CallerError = Box<dyn std::error::Error + Send + Sync>;
@@ -56,6 +56,10 @@ pub(crate) struct Context<'a> {
     pub stream: bool,
     pub recipe: &'a Recipe,
     pub destination: Destination<'a>,
+    /// As in [`Options`].
+    pub form: Form<'a>,
+    /// As in [`Options`].
+    pub wants_light_pairs: Option<LayerTest<'a>>,
     /// Whether a search will ask what each rounding of the outermost graph costs.
     pub keeps_baseline: bool,
     /// As in [`Options`].
@@ -83,11 +87,17 @@ impl<'a> Context<'a> {
             stream: options.stream,
             recipe: &options.recipe,
             destination: options.destination(),
+            form: options.form,
+            wants_light_pairs: options.wants_light_pairs,
             keeps_baseline: false,
             has_made_up_samples: options.has_made_up_samples,
             caller_inputs: graph.caller_inputs().len(),
             has_float_outputs: options.io == Io::Float,
         }
+    }
+
+    pub fn rounds_only_products(&self) -> bool {
+        matches!(self.form, Form::Products(_))
     }
 
     pub fn has_typical_samples(&self) -> bool {
@@ -96,6 +106,17 @@ impl<'a> Context<'a> {
 
     /// Whether weights and biases are to be fitted to the samples.
     pub fn fits_layers(&self) -> bool {
-        self.effort == Effort::Full && self.has_typical_samples()
+        self.effort.fits_weights() && self.has_typical_samples()
+    }
+
+    /// Up to `count` samples from all over, since samples are often sorted by class.
+    pub fn some_samples(&mut self, count: usize) -> crate::Result<Vec<Vec<Tensor>>> {
+        let (total, mut seen, mut samples) = (self.samples.count().max(1), 0, vec![]);
+        let walked = self.samples.walk(&mut |sample| {
+            samples.extend((seen * count % total < count).then(|| sample.to_vec()));
+            seen += 1;
+            Ok(())
+        });
+        walked.map_err(Error::from_walk).map(|()| samples)
     }
 }

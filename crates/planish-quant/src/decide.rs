@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use planish_ir::{DType, Graph, Node, Op, QuantRule, UnaryOp, Value};
 
 use crate::exact::{self, Reason};
-use crate::{Context, Destination, Precision, Recipe, Statistics, Warning, compress};
+use crate::{Context, Destination, Form, Precision, Recipe, Statistics, Warning, compress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
     Int8,
     Int16,
+    /// A layer that multiplies 8-bit integers, and gives floats.
+    Product,
+    /// A lookup in 8-bit rows, which gives floats.
+    NarrowRows,
     /// A float layer that will round its input as it runs. It is kept, once its channels are equalised.
     Dynamic,
     /// The node's types stay as they are: it is not a float op, or it must remain one.
@@ -25,7 +29,7 @@ impl Decision {
         match self {
             Self::Int8 => Some(DType::I8),
             Self::Int16 => Some(DType::I16),
-            Self::Dynamic | Self::Keep | Self::Dissolve => None,
+            Self::Product | Self::NarrowRows | Self::Dynamic | Self::Keep | Self::Dissolve => None,
         }
     }
 
@@ -33,8 +37,17 @@ impl Decision {
         self.dtype().is_some()
     }
 
+    pub fn is_product(self) -> bool {
+        self == Self::Product
+    }
+
+    /// Whether the node reads integers whose scales come from the samples.
+    pub fn is_calibrated(self) -> bool {
+        self.is_integer() || self.is_product()
+    }
+
     pub fn multiplies_integers(self) -> bool {
-        self.is_integer() || self == Self::Dynamic
+        self.is_calibrated() || self == Self::Dynamic
     }
 }
 
@@ -85,14 +98,16 @@ pub fn decide(
         wanted.iter().zip(&reasons).map(|(&wish, reason)| if reason.is_some() { Decision::Keep } else { wish });
     let mut decisions: Vec<_> = granted.collect();
     keep_feeders_wide(graph, &mut decisions);
-    keep_followers_wide(graph, &mut decisions);
+    keep_followers_wide(graph, &mut decisions, context);
     keep_activations_with_their_layers(graph, &reasons, &mut decisions);
 
     let mut kept = BTreeMap::<_, Vec<_>>::new();
     for ((node, reason), decision) in graph.nodes().iter().zip(reasons).zip(&decisions) {
         let lacks_form = has_no_integer_form(node) && context.recipe.precision(node).is_integer();
         let reason = if lacks_form { Some(Reason::NoIntegerForm) } else { reason };
-        if let Some(reason) = reason.filter(|_| !decision.is_integer()) {
+        // In planish's own code, only a layer's staying in float is news.
+        let is_expected = context.rounds_only_products() && node.op.info().quant != QuantRule::Weighted;
+        if let Some(reason) = reason.filter(|_| !decision.is_integer() && !is_expected) {
             kept.entry(reason).or_default().push(&node.name);
         }
     }
@@ -163,13 +178,13 @@ fn keep_feeders_wide(graph: &Graph, decisions: &mut [Decision]) {
     }
 }
 
-/// A model that needs floats anyway also keeps its smooth activations in them, with the arithmetic that follows: no
-/// factor passes through one, so in int8 their channels could not be equalised.
+/// A model that needs floats anyway also keeps its smooth activations in them, with the arithmetic that follows, and so
+/// does an ONNX file. That spares several roundings, and each side of such a stretch gets factors of its own.
 ///
 /// Nor is anything rounded only to be compared or ranked.
-fn keep_followers_wide(graph: &Graph, decisions: &mut [Decision]) {
+fn keep_followers_wide(graph: &Graph, decisions: &mut [Decision], context: &Context) {
     use UnaryOp::{Gelu, GeluTanh, HardSwish, Silu};
-    let is_mixed = graph.nodes().iter().any(has_no_integer_form);
+    let is_mixed = matches!(context.form, Form::Qdq) || graph.nodes().iter().any(has_no_integer_form);
     let (mut is_wide, mut is_narrow) = (vec![false; graph.value_count()], vec![false; graph.value_count()]);
     for (node, decision) in graph.nodes().iter().zip(decisions) {
         let follows = match node.op {

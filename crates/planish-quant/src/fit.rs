@@ -4,10 +4,13 @@
 //! are fitted in order: a trial graph grows by one node at a time, a `replay` runs it up to each layer, and that layer is
 //! rounded to give the float model's results on the inputs that it really gets.
 
-use planish_ir::{Bindings, DType, Graph, Op, QuantParams, QuantRule, Value};
+use std::cmp::Ordering;
+
+use planish_ir::{BinaryOp, Bindings, DType, Graph, Op, QuantRule, Value};
 
 use crate::replay::{self, Replay};
 use crate::rewrite::Rewrite;
+use crate::table::LayerParams;
 use crate::weights::{self, Filters, RoundedLayer};
 use crate::{Context, Decision, QuantTable, Range, Result, Statistics};
 
@@ -16,7 +19,7 @@ const MIN_FREE_SHARE: f64 = 0.1;
 
 /// The sizes of the samples that the integer layers can be fitted to, if there are such layers.
 pub fn samples(graph: &Graph, decisions: &[Decision], context: &mut Context) -> Result<Option<Vec<Bindings>>> {
-    let is_layer = |at: usize| decisions[at].is_integer() && Filters::of(graph, &graph.nodes()[at]).is_some();
+    let is_layer = |at: usize| decisions[at].is_calibrated() && Filters::of(graph, &graph.nodes()[at]).is_some();
     replay::held_samples(graph, &is_layer, &|at| decisions[at].dtype().unwrap_or(DType::F32), context)
 }
 
@@ -28,10 +31,16 @@ pub fn round_layers(
     samples: Option<Vec<Bindings>>,
     context: &mut Context,
 ) -> Result<()> {
-    let fitter = Fitter { graph, statistics, uses: graph.use_counts(), last_reads: replay::last_reads(graph) };
+    let fitter = Fitter {
+        graph,
+        statistics,
+        uses: graph.use_counts(),
+        last_reads: replay::last_reads(graph),
+        is_activated: activated_values(graph),
+    };
     let mut is_fitted = vec![false; graph.nodes().len()];
     for (position, node) in graph.nodes().iter().enumerate() {
-        if !table.decisions[position].is_integer() || node.op.info().quant != QuantRule::Weighted {
+        if !table.decisions[position].is_calibrated() || node.op.info().quant != QuantRule::Weighted {
             continue;
         }
         // Shared weights are rounded alike for every layer, to be stored once.
@@ -39,7 +48,7 @@ pub fn round_layers(
         is_fitted[position] = samples.is_some() && has_own_weights && graph.constant(node.inputs[0]).is_none();
         if !is_fitted[position] {
             let (params, mean) = (table.layer_params(graph, position)?, statistics.mean(node.inputs[0]));
-            table.layers[position] = Some(weights::quantize(graph, node, params, mean, None)?);
+            table.layers[position] = Some(weights::quantize(graph, node, params, mean, None, false)?);
         }
     }
     let Some(samples) = samples else { return Ok(()) };
@@ -49,9 +58,13 @@ pub fn round_layers(
     for (position, node) in graph.nodes().iter().enumerate() {
         if is_fitted[position] {
             let params = table.layer_params(graph, position)?;
-            let x = trial.value(node.inputs[0], params[0].elem()?)?;
-            let live: Vec<_> = trial.copies().filter(|(old, _)| fitter.last_reads[old.index()] >= position).collect();
-            replay.advance(trial.graph(), &live.into_iter().map(|(_, new)| new).collect::<Vec<_>>())?;
+            let x = trial.value(node.inputs[0], params.input.elem()?)?;
+            let is_read_later = |old: Value, new: Value| match fitter.last_reads[old.index()].cmp(&position) {
+                Ordering::Equal => new == x,
+                order => order.is_gt(),
+            };
+            let live = trial.copies().filter(|&(old, new)| is_read_later(old, new));
+            replay.advance(trial.graph(), &live.map(|(_, new)| new).collect::<Vec<_>>())?;
             table.layers[position] = Some(fitter.fit(position, x, params, &replay)?);
         }
         trial.apply(position, table)?;
@@ -60,32 +73,48 @@ pub fn round_layers(
     Ok(())
 }
 
+/// For each value, whether a function bends it before any layer, or sum of two values, takes it in.
+fn activated_values(graph: &Graph) -> Vec<bool> {
+    let mut is_activated = vec![false; graph.value_count()];
+    for node in graph.nodes().iter().rev() {
+        let has_constant = node.inputs.iter().any(|&input| graph.constant(input).is_some());
+        let activates = match node.op {
+            Op::Binary(BinaryOp::Add | BinaryOp::Mul) if has_constant => is_activated[node.result().index()],
+            Op::Reshape { .. } | Op::Transpose { .. } => is_activated[node.result().index()],
+            Op::Unary(_) | Op::Clamp { .. } | Op::Binary(BinaryOp::Prelu | BinaryOp::Mul) => true,
+            _ => false,
+        };
+        node.inputs.iter().for_each(|input| is_activated[input.index()] |= activates);
+    }
+    is_activated
+}
+
 struct Fitter<'a> {
     graph: &'a Graph,
     statistics: &'a Statistics,
     uses: Vec<usize>,
     last_reads: Vec<usize>,
+    is_activated: Vec<bool>,
 }
 
 impl Fitter<'_> {
     /// `x` is the layer's input in the trial graph.
-    fn fit(
-        &self,
-        position: usize,
-        x: Value,
-        [input, result]: [QuantParams; 2],
-        replay: &Replay,
-    ) -> Result<RoundedLayer> {
-        let (node, inputs) = (&self.graph.nodes()[position], replay.inputs(x, input));
-        let mean = self.statistics.mean(node.inputs[0]);
-        let mut layer = weights::quantize(self.graph, node, [input, result], mean, Some(&inputs))?;
+    fn fit(&self, position: usize, x: Value, params: LayerParams, replay: &Replay) -> Result<RoundedLayer> {
+        let (node, inputs) = (&self.graph.nodes()[position], replay.inputs(x, params.input));
+        let (mean, is_linear) = (self.statistics.mean(node.inputs[0]), !self.is_activated[node.result().index()]);
+        let mut layer = weights::quantize(self.graph, node, params, mean, Some(&inputs), is_linear)?;
 
-        // Noise with a mean of 0 has another after a clamp. One Newton step on the bias takes most of that out.
+        // Before a clamp, one Newton step on the bias restores the mean after it. A single pixel is left alone: it is most
+        // often on its way to the gate of a squeeze-excite block, which has been trained to answer a shift.
         let reader = &self.graph.nodes()[self.last_reads[node.result().index()]];
         let is_only_reader = reader.inputs.first() == Some(&node.result()) && self.uses[node.result().index()] == 1;
         let wanted = &self.statistics.mean(reader.result()).sample;
-        if let (&Op::Clamp { min, max }, true) =
-            (&reader.op, is_only_reader && !wanted.is_empty() && !inputs.is_empty())
+        let has_pixels = self.statistics.elements(self.graph, node.result()) > layer.bias.len() as f64;
+        if let (&Op::Clamp { min, max }, Some(result)) = (&reader.op, params.result)
+            && is_only_reader
+            && has_pixels
+            && !wanted.is_empty()
+            && !inputs.is_empty()
         {
             let bounds = Range { min: min.0, max: max.0 };
             let found = replay.try_layer(self.graph, node, &layer, &inputs, result, bounds)?;
@@ -94,7 +123,7 @@ impl Fitter<'_> {
                 let sum: f64 = wanted[channel..].iter().step_by(found.len()).map(|&x| f64::from(x)).sum();
                 (sum / rows - mean) / free_share.max(MIN_FREE_SHARE)
             };
-            layer.shift(input, found.iter().enumerate().map(shift));
+            layer.shift(params.input, found.iter().enumerate().map(shift));
         }
         Ok(layer)
     }

@@ -8,20 +8,28 @@
 //! 4. round and `fit` each layer's weights;
 //! 5. `rewrite` the graph by the `table` that those steps have made.
 //!
-//! At full [`Effort`], it also uses the statistics to `equalize` channels and to narrow ranges by `clipping`.
+//! At full [`Effort`], it first finds the `sensitivity` of the outputs to each channel. By that it can `equalize` channels
+//! and choose ranges by `clipping`. For planish's own code it rounds only the operands of `products`.
 
+mod bias;
 mod channels;
 mod clipping;
 mod compress;
 mod context;
 mod decide;
 mod diagnostics;
+mod edit;
 mod equalize;
 mod exact;
 mod fit;
 mod flow;
+mod headroom;
+mod histogram;
+mod light_pairs;
+mod logits;
 mod pieces;
 mod prepare;
+mod products;
 mod range;
 mod recipe;
 mod replay;
@@ -38,9 +46,11 @@ mod smoothing;
 mod statistics;
 mod table;
 mod taps;
+mod union_find;
+mod weight_noise;
 mod weights;
 
-use planish_ir::Graph;
+use planish_ir::{Graph, Node};
 
 pub use context::{CallerError, Engine, Executable, Progress, Samples};
 pub use diagnostics::{Error, Warning};
@@ -55,9 +65,9 @@ pub use statistics::{Calibrator, InputChannel, OutputRow, SavedError, SavedStati
 use context::Context;
 use decide::Decision;
 use diagnostics::Result;
+use edit::MeasuredGraph;
 use scales::Scales;
 use search::Baseline;
-use sensitivity::Sensitivity;
 use statistics::Statistics;
 use table::QuantTable;
 
@@ -73,15 +83,46 @@ pub enum Io {
 pub enum Effort {
     /// Ranges from the least and greatest values, and each weight rounded to the nearest step.
     Fast,
+    /// Equalised channels and tuned ranges, but the weights of `Fast`.
+    Ranges,
+    /// Layers that are fitted to the samples, but the ranges of `Fast`.
+    Weights,
     #[default]
     Full,
 }
+
+impl Effort {
+    fn tunes_ranges(self) -> bool {
+        matches!(self, Self::Ranges | Self::Full)
+    }
+
+    fn fits_weights(self) -> bool {
+        matches!(self, Self::Weights | Self::Full)
+    }
+}
+
+/// What int8 means where the model is going.
+#[derive(Clone, Copy, Default)]
+pub enum Form<'a> {
+    /// Every tensor is rounded, to one scale.
+    #[default]
+    Tflite,
+    /// Float ops may stand between the layers at little cost, as in ONNX.
+    Qdq,
+    /// planish's own code. The layers that gain time by these costs multiply integers, and nothing else is rounded.
+    Products(&'a dyn Costs),
+}
+
+pub type LayerTest<'a> = &'a dyn Fn(&Graph, &Node) -> bool;
 
 #[derive(Clone, Default)]
 pub struct Options<'a> {
     pub recipe: Recipe,
     /// Without one, every precision can be had.
     pub destination: Option<Destination<'a>>,
+    pub form: Form<'a>,
+    /// Whether an int8 layer would be faster with weights that cannot make `vpmaddubsw` saturate.
+    pub wants_light_pairs: Option<LayerTest<'a>>,
     pub effort: Effort,
     pub io: Io,
     /// The samples are a sequence: each meets the state that the one before has left.
@@ -157,26 +198,44 @@ fn quantize_for(graph: &Graph, context: &mut Context, options: &Options) -> Resu
 /// Leaves loops and recurrent layers as they are, and knows nothing of state. `None` if the recipe has no node multiply
 /// integers.
 fn quantize_straight(graph: &Graph, context: &mut Context, io: Io) -> Result<Option<Quantized>> {
-    let mut graph = prepare::prepare(graph)?;
+    let graph = prepare::prepare(graph)?;
     let wanted = decide::by_recipe(&graph, context);
     if !wanted.iter().any(|decision| decision.multiplies_integers()) {
         return Ok(None);
     }
+    let times = products::NodeTimes::of(&graph, context)?;
+    let decide = |statistics: Option<&Statistics>, context: &Context| {
+        let (mut decisions, warnings) = decide::decide(&graph, &wanted, statistics, context);
+        times.iter().for_each(|times| products::keep_all_else_in_float(&graph, times, &mut decisions));
+        (decisions, warnings)
+    };
     // The graph alone tells most of what stays in float, and so what need not be measured. The samples tell the rest.
-    let (planned, _) = decide::decide(&graph, &wanted, None, context);
+    let (planned, _) = decide(None, context);
     let fitted = if context.fits_layers() { fit::samples(&graph, &planned, context)? } else { None };
     let mut statistics = Statistics::collect(&graph, &planned, fitted.as_ref().map(Vec::len), context)?;
-    let (mut decisions, mut warnings) = decide::decide(&graph, &wanted, Some(&statistics), context);
+    let (decisions, mut warnings) = decide(Some(&statistics), context);
     warnings.extend(statistics.dead_nodes(&graph, &decisions));
     let ranges = graph.inputs().iter().filter_map(|port| Some((port.name.clone(), statistics.range(port.value)?)));
     let input_ranges = ranges.collect();
-    if context.effort == Effort::Full {
-        (graph, decisions, statistics) = smoothing::insert(&graph, &decisions, statistics)?;
-        (graph, statistics) = equalize::equalize(graph, &decisions, statistics)?;
+
+    let tunes_ranges = context.effort.tunes_ranges();
+    let knows_noise = tunes_ranges && sensitivity::add_gains(&graph, &decisions, &mut statistics, context)?;
+    if tunes_ranges {
+        logits::limit_ranges(&graph, &decisions, &mut statistics, context)?;
     }
+    let mut measured = MeasuredGraph { graph, decisions, statistics };
+    if let Some(times) = times {
+        measured = products::with_channel_grids(&measured, &times, knows_noise)?;
+    }
+    if tunes_ranges && measured.decisions.iter().any(|decision| matches!(decision, Decision::Int8 | Decision::Dynamic))
+    {
+        measured = equalize::equalize(smoothing::insert(&measured)?)?;
+    }
+    let MeasuredGraph { graph, decisions, mut statistics } = measured;
     statistics.lend_ranges_of_float_clamps(&graph, &decisions);
     let scales = Scales::solve(&graph, &decisions, &statistics, context)?;
-    let mut table = QuantTable { layers: vec![None; decisions.len()], decisions, scales, io };
+    let has_light_pairs = light_pairs::layers(&graph, &decisions, context)?;
+    let mut table = QuantTable { layers: vec![None; decisions.len()], decisions, has_light_pairs, scales, io };
     fit::round_layers(&graph, &mut table, &statistics, fitted, context)?;
     let quantized = rewrite::rewrite(&graph, &table)?;
     let baseline = context.keeps_baseline.then(|| Baseline::new(graph, table, statistics, context));

@@ -41,6 +41,10 @@ impl Range {
         Self { min: self.min.clamp(bounds.min, bounds.max), max: self.max.clamp(bounds.min, bounds.max) }
     }
 
+    pub(crate) fn times(self, factor: f32) -> Self {
+        Self { min: self.min * factor, max: self.max * factor }
+    }
+
     pub(crate) fn width(self) -> f64 {
         f64::from(self.max) - f64::from(self.min)
     }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use planish_ir::{Builder, DType, Elem, Graph, Node, Op, QuantParams, QuantRule, Tensor, Type, Value};
 
 use crate::scales::Groups;
-use crate::table::tied_layer;
+use crate::table::{LayerParams, tied_layer};
 use crate::weights::RoundedLayer;
 use crate::{Decision, QuantTable, Result, compress};
 
@@ -65,6 +65,7 @@ impl<'a> Rewrite<'a> {
             (_, Some(layer)) => vec![self.layer(node, layer, table.layer_params(old, position)?)?],
             (Some(dtype), None) => vec![self.integer(node, table.scales.of(dtype))?],
             _ if let Some(layer) = tied => vec![self.tied_lookup(node, layer)?],
+            _ if decision == Decision::NarrowRows => vec![self.narrow_lookup(node)?],
             _ if decision != Decision::Dissolve => self.keep(node)?,
             _ if node.op == Op::Dequantize => vec![self.unchanged(node.inputs[0])?],
             _ => vec![self.value(node.inputs[0], old.ty(node.result()).elem())?],
@@ -119,7 +120,8 @@ impl<'a> Rewrite<'a> {
         })
     }
 
-    fn layer(&mut self, node: &Node, layer: &RoundedLayer, [input, result]: [QuantParams; 2]) -> Result<Value> {
+    fn layer(&mut self, node: &Node, layer: &RoundedLayer, params: LayerParams) -> Result<Value> {
+        let LayerParams { input, result, .. } = params;
         let x = self.value(node.inputs[0], input.elem()?)?;
         // Layers that shared their weights still do, unless one had to widen a scale.
         let key = (node.inputs[1], Elem::quantized(DType::I8, layer.quant.clone()));
@@ -128,8 +130,20 @@ impl<'a> Rewrite<'a> {
             None => self.builder.add_quantized_constant(layer.weights.clone(), layer.quant.clone())?,
         };
         self.converted.insert(key, weights);
+        let Some(result) = result else {
+            // Lowering makes an integer product of a float layer whose operands are both dequantized.
+            let [x, weights] = [x, weights].map(|stored| self.builder.push(Op::Dequantize, &[stored]));
+            let bias = self.builder.add_constant(layer.real_bias(input));
+            return Ok(self.builder.push(node.op.clone(), &[x?, weights?, bias])?);
+        };
         let bias = self.builder.add_constant(layer.stored_bias(input));
         Ok(self.builder.push_as(node.op.clone(), &[x, weights, bias], result.elem()?)?)
+    }
+
+    fn narrow_lookup(&mut self, lookup: &Node) -> Result<Value> {
+        let table = compress::NarrowTable::int8(self.old, lookup)?;
+        let indexes = self.unchanged(lookup.inputs[1])?;
+        table.rows(&mut self.builder, indexes)
     }
 
     /// Reads the rows from the very integers that `layer` has, so that they are stored once.

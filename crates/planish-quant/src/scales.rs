@@ -8,9 +8,7 @@
 
 use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantParams, QuantRule, Value};
 
-use crate::{
-    Context, Decision, Effort, Error, Range, Result, Statistics, clipping, decide, saturation, scores, weights,
-};
+use crate::{Context, Decision, Error, Range, Result, Statistics, clipping, decide, saturation, scores, weights};
 
 /// XNNPACK refuses an op that multiplies its integer result by 256 or more.
 const MAX_MULTIPLIER: f32 = 128.0;
@@ -30,10 +28,9 @@ impl Scales {
     pub fn solve(graph: &Graph, decisions: &[Decision], statistics: &Statistics, context: &Context) -> Result<Self> {
         let seen = || graph.values().map(|value| statistics.range(value));
         let mut narrow: Vec<_> =
-            if context.effort == Effort::Full { clipping::narrowed(graph, statistics) } else { seen().collect() };
-        let roomy = |(range, bounds): (Option<Range>, Range)| {
-            range.map(|Range { min, max }| Range { min: min * HEADROOM, max: max * HEADROOM }.clipped_to(bounds))
-        };
+            if context.effort.tunes_ranges() { clipping::chosen_ranges(graph, statistics) } else { seen().collect() };
+        let roomy =
+            |(range, bounds): (Option<Range>, Range)| range.map(|range| range.times(HEADROOM).clipped_to(bounds));
         let mut wide: Vec<_> = seen().zip(saturation::bounds(graph)).map(roomy).collect();
         // The sigmoids in a loop's body are gates.
         let needs = if context.caller_inputs > 0 { scores::needed_ranges(graph) } else { vec![] };

@@ -76,6 +76,17 @@ pub fn of_samples(graph: &Graph, context: &mut Context, limit: usize) -> Result<
     walked.map_err(Error::from_walk).map(|()| all)
 }
 
+/// The same nodes at the sizes of the median sample, if there are samples. Those are ranked by the elements of all that the graph computes from them.
+pub fn at_median_sizes(graph: &Graph, context: &mut Context) -> Result<Graph> {
+    if graph.is_static() || context.samples.count() == 0 {
+        return Ok(graph.clone());
+    }
+    let mut samples = of_samples(graph, context, usize::MAX)?;
+    let work: Size = graph.values().map(|value| graph.ty(value).shape.iter().product::<Size>()).sum();
+    samples.sort_by_cached_key(|sizes| sizes.size(&work).fixed());
+    imposed(graph, samples.get(samples.len() / 2).ok_or(Error::NoSamples)?)
+}
+
 /// Those of `symbols` that are no axis of `inputs`.
 pub fn lacking(graph: &Graph, inputs: impl IntoIterator<Item = Value>, mut symbols: BTreeSet<Symbol>) -> Vec<Symbol> {
     for dim in inputs.into_iter().flat_map(|input| graph.ty(input).shape.iter()) {

@@ -11,10 +11,12 @@
 
 use std::collections::HashMap;
 
-use planish_ir::{BinaryOp, Graph, Node, Op, Rewriter, Tensor, UnaryOp, Value};
+use planish_ir::{BinaryOp, Graph, Node, Op, Tensor, UnaryOp, Value};
 
+use crate::edit::{Editor, MeasuredGraph};
+use crate::statistics::Facts;
 use crate::weights::Filters;
-use crate::{Decision, Result, Statistics, exact};
+use crate::{Decision, Result, exact};
 
 /// Whether the node is a multiplication by a single 1.
 pub fn is_border(graph: &Graph, node: &Node) -> bool {
@@ -22,12 +24,8 @@ pub fn is_border(graph: &Graph, node: &Node) -> bool {
     node.op == Op::Binary(BinaryOp::Mul) && graph.constant(node.inputs[1]).is_some_and(is_one)
 }
 
-/// The graph with its borders, the decisions for its nodes, and its statistics.
-pub fn insert(
-    graph: &Graph,
-    decisions: &[Decision],
-    statistics: Statistics,
-) -> Result<(Graph, Vec<Decision>, Statistics)> {
+pub fn insert(old: &MeasuredGraph) -> Result<MeasuredGraph> {
+    let MeasuredGraph { graph, decisions, statistics } = old;
     let uses = graph.use_counts();
     let (mut is_made_in_float, mut float_reads) = (vec![false; graph.value_count()], vec![0; graph.value_count()]);
     for (node, &decision) in graph.nodes().iter().zip(decisions).rev() {
@@ -45,39 +43,30 @@ pub fn insert(
             node.inputs.iter().for_each(|input| float_reads[input.index()] += reads);
         }
     }
-    let (mut rewriter, mut new_decisions) = (Rewriter::new(graph)?, vec![]);
-    let (mut entries, mut twins) = (HashMap::new(), vec![]);
+    let (mut editor, mut entries) = (Editor::new(old)?, HashMap::new());
     for (node, &decision) in graph.nodes().iter().zip(decisions) {
         if !matches!(decision, Decision::Int8 | Decision::Dynamic) || Filters::of(graph, node).is_none() {
-            rewriter.copy(node)?;
-            new_decisions.push(decision);
+            editor.copy(node, decision)?;
             continue;
         }
-        let (mut inputs, x) = (rewriter.enter(node), node.inputs[0]);
+        let (mut inputs, x) = (editor.enter(node), node.inputs[0]);
         if let Some(&shared) = entries.get(&x) {
             inputs[0] = shared;
         } else if is_made_in_float[x.index()] {
-            inputs[0] = border(&mut rewriter, inputs[0], &mut new_decisions)?;
+            inputs[0] = border(&mut editor, inputs[0], statistics.facts(x))?;
             entries.insert(x, inputs[0]);
-            twins.push((inputs[0], x));
         }
-        let mut result = rewriter.push(node.op.clone(), &inputs)?;
-        new_decisions.push(decision);
+        let facts = statistics.facts(node.result());
+        let mut result = editor.add(node.op.clone(), &inputs, decision, facts.clone())?;
         if decision == Decision::Int8 && float_reads[node.result().index()] == uses[node.result().index()] {
-            twins.push((result, node.result()));
-            result = border(&mut rewriter, result, &mut new_decisions)?;
+            result = border(&mut editor, result, facts)?;
         }
-        rewriter.replace(node.result(), result);
+        editor.replace(node.result(), result);
     }
-    let computed = graph.values().filter(|&value| graph.constant(value).is_none());
-    twins.extend(computed.map(|old| (rewriter.get(old), old)));
-    let smoothed = rewriter.finish()?;
-    let statistics = statistics.copied_to(&smoothed, &twins);
-    Ok((smoothed, new_decisions, statistics))
+    editor.finish()
 }
 
-fn border(rewriter: &mut Rewriter, x: Value, decisions: &mut Vec<Decision>) -> Result<Value> {
-    decisions.push(Decision::Keep);
-    let one = rewriter.add_constant(Tensor::scalar(1f32));
-    Ok(rewriter.push(Op::Binary(BinaryOp::Mul), &[x, one])?)
+fn border(editor: &mut Editor, x: Value, facts: &Facts) -> Result<Value> {
+    let one = editor.add_constant(Tensor::scalar(1f32));
+    editor.add(Op::Binary(BinaryOp::Mul), &[x, one], Decision::Keep, facts.clone())
 }

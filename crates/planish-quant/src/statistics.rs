@@ -13,11 +13,14 @@ pub use saved::{Calibrator, InputChannel, Meter, OutputRow, SavedError, SavedSta
 pub use sum::ExactSum;
 
 use crate::channels::Channel;
+use crate::sensitivity::Sensitivity;
 use crate::{Context, Decision, Effort, Error, Range, Result, Warning, exact, sensitivity};
 pub use means::Mean;
 use means::Means;
 use probe::ValueProbe;
 pub use probe::ValueSummary;
+
+const MIN_SAMPLES_IN_HALVES: usize = 8;
 
 /// For each value, the one that is measured in its place. That is itself, unless saturating it changes nothing: its only
 /// reader is a clamp, or it is padding for a max pool. The engine can then go on fusing the two.
@@ -48,13 +51,20 @@ struct ExtraMeasures {
 
 impl ExtraMeasures {
     fn by(graph: &Graph, decisions: &[Decision], context: &Context) -> Self {
-        let nodes = graph.nodes().iter().zip(decisions).filter(|(_, decision)| decision.multiplies_integers());
+        let measures_result = |decision: &Decision| decision.multiplies_integers() && !decision.is_product();
+        let nodes = graph.nodes().iter().zip(decisions).filter(|(_, decision)| measures_result(decision));
         let mut wanted = Self::of(graph, nodes.map(|(node, _)| node), context.effort);
+        for (node, decision) in graph.nodes().iter().zip(decisions) {
+            if decision.is_product() {
+                wanted.channels[node.inputs[0].index()] = true;
+                wanted.means[node.inputs[0].index()] = true;
+            }
+        }
         for layer in exact::layers_on_parts(graph, context.caller_inputs) {
             wanted.channels[graph.nodes()[layer].inputs[0].index()] = true;
         }
         for norm in graph.nodes().iter().filter(|node| sensitivity::counts_divisor(node)) {
-            wanted.channels[norm.inputs[0].index()] |= context.effort == Effort::Full;
+            wanted.channels[norm.inputs[0].index()] |= context.effort.tunes_ranges() && !context.rounds_only_products();
         }
         wanted
     }
@@ -71,9 +81,10 @@ impl ExtraMeasures {
             if is_layer(node) {
                 means[node.inputs[0].index()] = true;
             }
-            if effort == Effort::Full {
-                let is_clamp = matches!(node.op, Op::Clamp { .. });
-                means[node.result().index()] |= is_clamp && graph.producer(node.inputs[0]).is_some_and(is_layer);
+            if effort.fits_weights() && matches!(node.op, Op::Clamp { .. }) {
+                means[node.result().index()] |= graph.producer(node.inputs[0]).is_some_and(is_layer);
+            }
+            if effort.tunes_ranges() {
                 node.inputs.iter().chain(&node.results).for_each(|value| channels[value.index()] = true);
             }
         }
@@ -81,14 +92,18 @@ impl ExtraMeasures {
     }
 }
 
+/// What is known of one value.
 #[derive(Clone, Default)]
-struct Facts {
+pub struct Facts {
     range: Option<Range>,
     mean: Mean,
     /// On an average sample, if the size is open.
     elements: Option<f64>,
     halves: Option<[Vec<Channel>; 2]>,
     gap: Option<Gap>,
+    sensitivity: Sensitivity,
+    /// Values beyond this may be clipped at no cost.
+    limits: Option<Range>,
 }
 
 /// Why no range can be trusted for a float value.
@@ -99,7 +114,13 @@ pub enum Gap {
 }
 
 impl Facts {
-    fn scaled(mut self, factors: &[f32]) -> Self {
+    /// Of a value that is to be rounded to just this range.
+    pub fn pinned(range: Range, mean: Mean) -> Self {
+        Self { range: Some(range), mean, ..Self::default() }
+    }
+
+    /// As if each channel had been multiplied by its factor. There may be none.
+    pub fn scaled(mut self, factors: &[f32]) -> Self {
         if let Some(halves) = self.halves.as_mut().filter(|_| self.range.is_some() && !factors.is_empty()) {
             for half in halves.iter_mut() {
                 half.iter_mut().zip(factors).for_each(|(channel, &factor)| channel.scale(factor));
@@ -107,6 +128,7 @@ impl Facts {
             self.range = halves.iter().flatten().map(|channel| channel.range).reduce(Range::union);
         }
         self.mean.scale(factors);
+        self.sensitivity.gains.iter_mut().zip(factors).for_each(|(gain, &factor)| *gain /= f64::from(factor).powi(2));
         self
     }
 }
@@ -139,7 +161,7 @@ impl Statistics {
         let elements: Vec<_> = saturated_readings(graph).into_iter().map(average).collect();
         let facts = |((value, ValueSummary { range, means, halves, .. }), gap): ((Value, ValueSummary), _)| {
             let mean = means.map(|means| means.mean(&graph.ty(value).shape)).unwrap_or_default();
-            Facts { range, mean, elements: elements[value.index()], halves, gap }
+            Facts { range, mean, elements: elements[value.index()], halves, gap, ..Facts::default() }
         };
         Ok(Self { facts: graph.values().zip(summaries).zip(gaps).map(facts).collect(), samples })
     }
@@ -174,23 +196,39 @@ impl Statistics {
         self.halves(value).is_some_and(|[first, second]| greatest(first) == greatest(second))
     }
 
-    /// The statistics of a graph with the same nodes, in which each value's channels are multiplied by its factors.
-    pub fn carried_over(mut self, old: &Graph, new: &Graph, factors: &[Vec<f32>]) -> Self {
-        let computed = |graph: &Graph| {
-            let results = graph.nodes().iter().flat_map(|node| node.results.iter().copied());
-            graph.inputs().iter().map(|port| port.value).chain(results).collect::<Vec<_>>()
-        };
-        let mut facts = vec![Facts::default(); new.value_count()];
-        for (old, new) in computed(old).into_iter().zip(computed(new)) {
-            facts[new.index()] = std::mem::take(&mut self.facts[old.index()]).scaled(&factors[old.index()]);
-        }
-        Self { facts, ..self }
+    /// Whether there are enough samples for one half to say something about the other.
+    pub fn has_halves(&self) -> bool {
+        self.samples >= MIN_SAMPLES_IN_HALVES
     }
 
-    /// The statistics of another graph, each of whose values in `twins` is equal to one of this graph's.
-    pub fn copied_to(&self, new: &Graph, twins: &[(Value, Value)]) -> Self {
-        let mut facts = vec![Facts::default(); new.value_count()];
-        twins.iter().for_each(|&(new, old)| facts[new.index()] = self.facts[old.index()].clone());
+    /// For each channel, or none if no rounding touches the value.
+    pub fn gains(&self, value: Value) -> &[f64] {
+        &self.facts[value.index()].sensitivity.gains
+    }
+
+    /// For each channel, or none if they are not known.
+    pub fn coherences(&self, value: Value) -> &[f64] {
+        &self.facts[value.index()].sensitivity.coherences
+    }
+
+    pub fn set_sensitivities(&mut self, all: Vec<Sensitivity>) {
+        self.facts.iter_mut().zip(all).for_each(|(facts, sensitivity)| facts.sensitivity = sensitivity);
+    }
+
+    pub fn limits(&self, value: Value) -> Range {
+        self.facts[value.index()].limits.unwrap_or(Range::ALL)
+    }
+
+    pub fn set_limits(&mut self, value: Value, limits: Range) {
+        self.facts[value.index()].limits = Some(limits);
+    }
+
+    pub fn facts(&self, value: Value) -> &Facts {
+        &self.facts[value.index()]
+    }
+
+    /// The statistics of another graph on the same samples, with these facts for each of its values.
+    pub fn with_facts(&self, facts: Vec<Facts>) -> Self {
         Self { facts, samples: self.samples }
     }
 
@@ -217,7 +255,7 @@ impl Statistics {
     pub fn dead_nodes(&self, graph: &Graph, decisions: &[Decision]) -> Vec<Warning> {
         let is_dead = |&value: &Value| self.range(value) == Some(Range::ZERO);
         let inherits = |input: &Value| is_dead(input) && graph.producer(*input).is_some();
-        let rounded = graph.nodes().iter().zip(decisions).filter(|(_, decision)| decision.is_integer());
+        let rounded = graph.nodes().iter().zip(decisions).filter(|(_, decision)| decision.is_calibrated());
         // Zeros of an open size are computed, and are no fault of the samples'.
         let reads_samples = |node: &&Node| node.inputs.iter().any(|&input| graph.constant(input).is_none());
         let suspects = rounded.map(|(node, _)| node).filter(reads_samples);

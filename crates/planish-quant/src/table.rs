@@ -8,18 +8,32 @@ use crate::{Decision, Io, Result, Scales, compress};
 pub struct QuantTable {
     /// For each node.
     pub decisions: Vec<Decision>,
+    /// For each node; see [`crate::light_pairs`].
+    pub has_light_pairs: Vec<bool>,
     pub scales: Scales,
     /// For each node, its rounded weights and bias if it is an integer layer.
     pub layers: Vec<Option<RoundedLayer>>,
     pub io: Io,
 }
 
+/// What an integer layer's weights must suit.
+#[derive(Clone, Copy)]
+pub struct LayerParams {
+    pub input: QuantParams,
+    /// `None` for a result in floats.
+    pub result: Option<QuantParams>,
+    pub has_light_pairs: bool,
+}
+
 impl QuantTable {
-    /// How the integer layer at `position` stores its input and its result.
-    pub fn layer_params(&self, graph: &Graph, position: usize) -> Result<[QuantParams; 2]> {
-        let (node, dtype) = (&graph.nodes()[position], self.decisions[position].dtype());
-        let groups = self.scales.of(dtype.expect("only an integer layer has scales"));
-        Ok([groups.operand_params(graph, node, node.inputs[0])?, groups.params(node.result())])
+    pub fn layer_params(&self, graph: &Graph, position: usize) -> Result<LayerParams> {
+        let (node, decision) = (&graph.nodes()[position], self.decisions[position]);
+        let groups = self.scales.of(decision.dtype().unwrap_or(DType::I8));
+        Ok(LayerParams {
+            input: groups.operand_params(graph, node, node.inputs[0])?,
+            result: decision.is_integer().then(|| groups.params(node.result())),
+            has_light_pairs: self.has_light_pairs[position],
+        })
     }
 
     /// What an input or an output of the graph becomes. A quantized one has the most bits that a node reads or writes it
@@ -41,5 +55,5 @@ impl QuantTable {
 pub fn tied_layer(graph: &Graph, decisions: &[Decision], node: &Node) -> Option<usize> {
     compress::looked_up_table(graph, node)?;
     let is_tied = |layer: &Node| matches!(layer.op, Op::Dense { .. }) && layer.inputs[1] == node.inputs[0];
-    graph.nodes().iter().zip(decisions).position(|(layer, decision)| is_tied(layer) && decision.is_integer())
+    graph.nodes().iter().zip(decisions).position(|(layer, decision)| is_tied(layer) && decision.is_calibrated())
 }

@@ -5,7 +5,8 @@ use planish_ir::{DType, Graph, Node, Op, Quant, QuantParams, QuantRule, Tensor};
 use crate::range::MIN_SCALE;
 use crate::replay::Inputs;
 use crate::statistics::Mean;
-use crate::{Error, Range, Result, rounding};
+use crate::table::LayerParams;
+use crate::{Error, Range, Result, bias, light_pairs, rounding};
 
 /// The bias and all products together stay below this before rounding and correction, and so within i32 after.
 /// Runtimes keep the sums of 16-bit inputs in 64 bits, of which they scale 48.
@@ -30,6 +31,11 @@ impl RoundedLayer {
             let steps = amount / (f64::from(input.scale) * f64::from(scale));
             *bias = (*bias as f64 + steps).round().clamp(-2.0 * max_sum(input), 2.0 * max_sum(input)) as i64;
         }
+    }
+
+    pub fn real_bias(&self, input: QuantParams) -> Tensor {
+        let real = |(&steps, &scale): (&i64, &f32)| (steps as f64 * f64::from(input.scale) * f64::from(scale)) as f32;
+        Tensor::vector(self.bias.iter().zip(self.quant.scales()).map(real).collect())
     }
 
     pub fn stored_bias(&self, input: QuantParams) -> Tensor {
@@ -72,6 +78,24 @@ impl<'g> Filters<'g> {
     }
 }
 
+/// The constants of a float layer that multiplies each input channel by its entry of `inputs` first, and each output
+/// channel by that of `outputs` last. Either may be empty.
+pub fn rescaled(graph: &Graph, layer: &Node, inputs: &[f32], outputs: &[f32]) -> Vec<Tensor> {
+    let filters = Filters::of(graph, layer).expect("only layers with constant weights take factors");
+    let at = |factors: &[f32], channel: usize| factors.get(channel).copied().unwrap_or(1.0);
+    let mut weights = Vec::with_capacity(filters.weights.len());
+    for output in 0..filters.outputs {
+        let (gain, first) = (at(outputs, output), filters.first_input(output));
+        for tap in filters.taps(output) {
+            weights.extend(tap.iter().zip(first..).map(|(weight, input)| weight * gain * at(inputs, input)));
+        }
+    }
+    let scaled =
+        |bias: &Tensor| bias.values::<f32>().iter().zip(0..).map(|(b, output)| b * at(outputs, output)).collect();
+    let bias = constant(graph, layer, 2).map(|bias| Tensor::vector(scaled(bias)));
+    [Tensor::new(filters.weights.dims(), weights)].into_iter().chain(bias).collect()
+}
+
 /// One output channel of a float layer.
 struct OutputChannel<'g> {
     weights: &'g [f32],
@@ -107,69 +131,41 @@ pub fn accumulator_unit(graph: &Graph, node: &Node, input_scale: f32) -> Result<
 }
 
 /// Rounds a layer's weights, and sets its bias so that its mean result is the one that the float layer gives on
-/// `mean_input`. With the `inputs` that it will really get, it also makes up for the errors of the layers before it.
+/// `mean_input`. With the `inputs` that it will really get, its weights make up for each other's errors, and its bias
+/// may correct the mean of those.
 pub fn quantize(
     graph: &Graph,
     node: &Node,
-    [input, result]: [QuantParams; 2],
+    params: LayerParams,
     mean_input: &Mean,
     inputs: Option<&Inputs>,
+    corrects_inputs: bool,
 ) -> Result<RoundedLayer> {
     let channels = channels(graph, node)?;
-    let scales: Vec<_> = channels.iter().map(|channel| weight_scale(channel, input, result)).collect();
-    let compensated = inputs.map(|inputs| rounding::compensated(graph, node, &scales, inputs)).transpose()?;
-    let stored = compensated.flatten().unwrap_or_else(|| {
+    let mut scales: Vec<_> = channels.iter().map(|channel| weight_scale(channel, params)).collect();
+    let compensated =
+        inputs.map(|inputs| rounding::compensated(graph, node, &mut scales, params.has_light_pairs, inputs));
+    let stored = compensated.transpose()?.flatten().unwrap_or_else(|| {
         let nearest = |(channel, &scale): (&OutputChannel, &f32)| {
             channel.weights.iter().map(|weight| (weight / scale).round() as i8).collect::<Vec<_>>()
         };
         channels.iter().zip(&scales).flat_map(nearest).collect()
     });
-    let biases = corrected_biases(graph, node, &stored, &scales, mean_input, inputs)?;
+    let biases = bias::corrected(graph, node, &stored, &scales, mean_input, inputs.filter(|_| corrects_inputs))?;
     let quant = Quant::per_axis(0, scales, vec![0; channels.len()]).map_err(|error| error.at(&node.name, &node.op))?;
     let weights = Tensor::new(weights(graph, node).dims(), stored);
     let mut layer = RoundedLayer { weights, quant, bias: vec![0; channels.len()] };
-    layer.shift(input, biases.into_iter());
+    layer.shift(params.input, biases.into_iter());
     Ok(layer)
 }
 
-/// The real biases with which rounded weights give the mean result of the float layer. `inputs` are what they really
-/// get, if the mean of that is not `mean_input`.
-fn corrected_biases(
-    graph: &Graph,
-    node: &Node,
-    stored: &[i8],
-    scales: &[f32],
-    mean_input: &Mean,
-    inputs: Option<&Inputs>,
-) -> Result<Vec<f64>> {
-    let mut biases = constant(graph, node, 2).map_or_else(|| vec![0.0; scales.len()], Tensor::to_f64);
-    let Some(filters) = Filters::of(graph, node) else { return Ok(biases) };
-    let Some(float) = mean_input.of_taps(graph, node)? else { return Ok(biases) };
-    let integer = inputs.map_or_else(|| Ok(float.clone()), |inputs| inputs.tap_means(graph, node))?;
-    let mut steps = stored.iter();
-    for (output, (bias, &scale)) in biases.iter_mut().zip(scales).enumerate() {
-        for (tap, weights) in filters.taps(output).enumerate() {
-            let first = tap * filters.inputs() + filters.first_input(output);
-            for ((&weight, at), &step) in weights.iter().zip(first..).zip(&mut steps) {
-                *bias += f64::from(weight) * float[at] - f64::from(f32::from(step) * scale) * integer[at];
-            }
-        }
-    }
-    Ok(biases)
-}
-
-/// The weights of `layer` as floats, and the bias with which they suit the float `node` that it was.
-pub fn as_rounded(graph: &Graph, node: &Node, layer: &RoundedLayer, mean_input: &Mean) -> Result<[Tensor; 2]> {
-    let biases = corrected_biases(graph, node, layer.weights.values(), layer.quant.scales(), mean_input, None)?;
-    let biases = Tensor::vector(biases.into_iter().map(|bias| bias as f32).collect());
-    Ok([layer.weights.dequantized(Some(&layer.quant)), biases])
-}
-
 /// Spreads the weights over -127..=127, unless the sum would then overflow or the multiplier underflow.
-fn weight_scale(channel: &OutputChannel, input: QuantParams, result: QuantParams) -> f32 {
+fn weight_scale(channel: &OutputChannel, LayerParams { input, result, has_light_pairs }: LayerParams) -> f32 {
     let (least, greatest) = input.limits();
     let products =
         (greatest - least) as f64 * channel.weights.iter().map(|weight| f64::from(weight.abs())).sum::<f64>();
     let fitting = (f64::from(channel.bias.abs()) / f64::from(input.scale) + products) / max_sum(input);
-    (channel.magnitude / 127.0).max(fitting as f32).max(MIN_MULTIPLIER * result.scale / input.scale).max(MIN_SCALE)
+    let least = result.map_or(0.0, |result| MIN_MULTIPLIER * result.scale / input.scale).max(MIN_SCALE);
+    let light = if has_light_pairs { light_pairs::least_scale(channel.weights) } else { 0.0 };
+    (channel.magnitude / 127.0).max(fitting as f32).max(least).max(light)
 }

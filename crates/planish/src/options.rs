@@ -50,7 +50,7 @@ fn pick<T>(text: &str, choices: Vec<(&str, T)>) -> Result<T> {
 choice! {
     /// How much time quantizing may spend on accuracy. The model runs as fast either way.
     Effort {
-        /// Equalises channels, narrows ranges, and fits each layer to the samples. The default.
+        /// Equalises channels, tunes ranges and fits each layer, as far as held-back samples bear that out. The default.
         Full = "full",
         /// Takes ranges from the least and greatest values, in one pass.
         Fast = "fast",
@@ -110,6 +110,9 @@ choice! {
         Micro = "micro",
         /// TensorRT, for an `.onnx` file. Activations are quantized to int8 with zero points of 0.
         TensorRt = "tensorrt",
+        /// planish's own code, for a `.pir` file or a library. Only the operands of integer products are rounded, so the
+        /// model is more accurate than one for another runtime.
+        Planish = "planish",
     }
 }
 
@@ -221,6 +224,11 @@ impl FromStr for Cpu {
 }
 
 impl Cpu {
+    /// The list, or else this machine's.
+    pub(crate) fn each(&self) -> Vec<InstructionSet> {
+        if self.0.is_empty() { vec![self.best()] } else { self.0.clone() }
+    }
+
     /// The last of the list, or this machine's, whatever the target.
     pub(crate) fn best(&self) -> InstructionSet {
         self.0.last().copied().or_else(planish_runtime::host_cpu).unwrap_or(InstructionSet::Generic)

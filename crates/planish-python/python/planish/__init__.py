@@ -124,7 +124,8 @@ def quantize(
     default is `int8`, with floats for the layers that it would ruin. To miss `min_sqnr`, `min_agreement` or `max_drop`
     is an error, and so is an output under 10 dB unless `min_sqnr` is lower or "off". `stats`, from `calibrate` or its
     files, are merged and give the ranges; `calibration` is then optional. `runtime` and `opset` are as for `save`, and
-    decide which types may be used.
+    decide which types may be used. `runtime="planish"` gives a more accurate model, to be run or compiled by planish and
+    saved as `.pir`.
 
     `io` is "float", "quantized" or "uint8" for all inputs and outputs, or maps their names to those. "*" names the rest.
     """

@@ -1,6 +1,8 @@
-//! Rounds a float layer's weights so that they make up for each other's errors, and chooses the scale of each block.
+//! Error-compensating rounding (GPTQ, Frantar et al. 2022): weights not yet rounded make up for those that are.
 //!
-//! The method is that of `rounding.rs` (GPTQ), with what language models need besides:
+//! With `L D Lᵀ` the covariance of what the weights multiply, errors `e` give the result a variance of
+//! `Σ_j D_j (e_j + Σ_{i>j} L_ij e_i)²`. Going from the last weight to the first, each is rounded to make its term least.
+//! If two inputs are always equal, weights of 0.4 and 0.4 become 0 and 1, where the nearest steps would be 0 and 0.
 //!
 //! - A few inputs are thousands of times larger than the rest, as those of a text's first token are. So the covariance is
 //!   taken in floats, and no patch counts for much more than the usual ones.
@@ -18,16 +20,22 @@ use rayon::prelude::*;
 
 use super::FittedWeights;
 use super::grids::{BLOCK, CANDIDATES, WeightFormat};
-use crate::rounding::{DAMPING, factor};
+use crate::light_pairs;
 
 /// Errors move only among this many weights of a filter, so that time grows no faster than the model.
 const MAX_SPAN: usize = 2048;
+
+/// A short filter's scale may grow by this share.
+const MAX_WIDENING: f32 = 0.25;
 
 const LANES: usize = 32;
 type Lanes = [f32; LANES];
 
 /// A patch is shortened to twice the length that this share of the patches stays under.
 const USUAL_SHARE: f64 = 0.9;
+
+/// With as many rows as inputs, this share of a variance is added to it, so that chance is not fitted.
+const DAMPING: f64 = 0.1;
 
 /// The damping of an input is in proportion to its own variance, but for this share, which goes by the mean variance.
 const SHARE_OF_MEAN: f64 = 0.25;
@@ -56,18 +64,23 @@ impl Compensation {
         let means = center(&mut patches);
         let size = length.div_ceil(length.div_ceil(MAX_SPAN)).next_multiple_of(BLOCK);
         let firsts: Vec<usize> = (0..length).step_by(size).collect();
-        let span = |&first: &usize| Span::new(patches.view(), first..length.min(first + size), format.has_blocks());
+        let span = |&first: &usize| Span::new(patches.view(), first..length.min(first + size), format);
         Self { format, means, spans: firsts.par_iter().map(span).collect() }
     }
 
     /// `None` if a weight is not finite.
     pub fn round(&self, weights: &Tensor) -> Option<FittedWeights> {
-        let (reals, length) = (weights.values::<f32>(), self.means.len());
+        let reals = weights.values::<f32>();
         crate::Range::of(reals)?;
-        let (mut scales, run) = match self.format.has_blocks() {
-            true => (vec![0.0; reals.len() / BLOCK], BLOCK),
-            false => (self.format.scales(weights)?, length),
-        };
+        let mut scales =
+            if self.format.has_blocks() { vec![0.0; reals.len() / BLOCK] } else { self.format.scales(weights)? };
+        let (steps, shifts) = self.round_with(reals, &mut scales);
+        Some((self.format.stored(weights.dims(), steps, scales)?, shifts))
+    }
+
+    /// The steps of finite filters, and what each one's bias must gain. The `scales` of blocks are chosen here.
+    pub fn round_with(&self, reals: &[f32], scales: &mut [f32]) -> (Vec<i8>, Vec<f32>) {
+        let (length, run) = (self.means.len(), reals.len() / scales.len());
         let (mut steps, mut shifts) = (vec![0; reals.len()], vec![0.0; reals.len() / length]);
         let groups = (
             reals.par_chunks(LANES * length),
@@ -76,10 +89,29 @@ impl Compensation {
             shifts.par_chunks_mut(LANES),
         );
         groups.into_par_iter().for_each(|(reals, steps, scales, shifts)| {
-            let mut group = FilterGroup { compensation: self, reals, steps, scales, shifts };
-            self.spans.iter().for_each(|span| group.round(span));
+            FilterGroup { compensation: self, reals, steps, scales, shifts }.round_all();
         });
-        Some((self.format.stored(weights.dims(), steps, scales)?, shifts))
+        (steps, shifts)
+    }
+
+    /// The steps of one short filter, at the best of many scales from `scale` up, which it becomes.
+    ///
+    /// The taps of a depthwise filter read nearly equal pixels, so what counts is the error of their sum. Few weights
+    /// cannot make that less than half a step, but at one scale or another it all but vanishes.
+    pub fn round_at_best_scale(&self, filter: &[f32], scale: &mut f32) -> Vec<i8> {
+        let mut scales: Lanes = from_fn(|lane| *scale * (1.0 + MAX_WIDENING * lane as f32 / LANES as f32));
+        let (reals, mut steps) = (&filter.repeat(LANES), vec![0; LANES * filter.len()]);
+        let costs = FilterGroup {
+            compensation: self,
+            reals,
+            steps: &mut steps,
+            scales: &mut scales,
+            shifts: &mut [0.0; LANES],
+        }
+        .round_all();
+        let best = (0..LANES).min_by(|&a, &b| costs[a].total_cmp(&costs[b])).unwrap_or(0);
+        *scale = scales[best];
+        steps[best * filter.len()..][..filter.len()].to_vec()
     }
 }
 
@@ -106,14 +138,14 @@ fn center(patches: &mut Array2<f32>) -> Vec<f32> {
 }
 
 impl Span {
-    fn new(patches: ArrayView2<f32>, inputs: Range<usize>, keeps_blocks: bool) -> Self {
+    fn new(patches: ArrayView2<f32>, inputs: Range<usize>, format: WeightFormat) -> Self {
         let (size, columns) = (inputs.len(), patches.slice_axis(Axis(1), inputs.clone().into()));
         let covariance = columns.t().dot(&columns);
         let variances: Vec<f64> = covariance.diag().iter().map(|&variance| variance.into()).collect();
-        let rising = by_rising_variance(&variances, if keeps_blocks { BLOCK } else { size });
+        let rising = by_rising_variance(&variances, if format.has_blocks() { BLOCK } else { size });
 
         let mean_variance = (variances.iter().sum::<f64>() / size as f64).max(1e-12);
-        let strength = DAMPING * (1.0 + size as f64 / patches.nrows() as f64);
+        let strength = format.least_damping() + DAMPING * size as f64 / patches.nrows() as f64;
         let damping =
             |at: usize| strength * ((1.0 - SHARE_OF_MEAN) * variances[rising[at]] + SHARE_OF_MEAN * mean_variance);
         let row = |at: usize| rising[..=at].iter().map(|&other| f64::from(covariance[[rising[at], other]])).collect();
@@ -153,7 +185,14 @@ struct FilterGroup<'a> {
 }
 
 impl FilterGroup<'_> {
-    fn round(&mut self, span: &Span) {
+    /// Gives what each filter's errors add to the variance of its result.
+    fn round_all(&mut self) -> Lanes {
+        let mut costs = [0.0; LANES];
+        self.compensation.spans.iter().for_each(|span| self.round(span, &mut costs));
+        costs
+    }
+
+    fn round(&mut self, span: &Span, costs: &mut Lanes) {
         let Compensation { format, means, .. } = self.compensation;
         let (length, filters) = (means.len(), self.shifts.len());
         let mut errors = Array2::<f32>::zeros((span.order.len(), LANES));
@@ -172,7 +211,11 @@ impl FilterGroup<'_> {
                 true => block.best_scales(*format),
                 false => from_fn(|lane| self.scales[filter(lane)]),
             };
-            let rounded = block.rounded(*format, &scales);
+            let rounded = match format.has_light_pairs() {
+                true => block.outcome(|turn, wanted| self.beside_partners(inputs[turn], wanted, &scales)),
+                false => block.rounded(*format, &scales),
+            };
+            costs.iter_mut().zip(rounded.cost).for_each(|(cost, more)| *cost += more);
             for (turn, &input) in inputs.iter().enumerate() {
                 for lane in 0..filters {
                     let error = rounded.errors[turn][lane];
@@ -185,6 +228,18 @@ impl FilterGroup<'_> {
                 (0..filters).for_each(|lane| self.scales[(lane * length + inputs[0]) / BLOCK] = scales[lane]);
             }
         }
+    }
+
+    /// Rounds the weights of one input, each to no more than its neighbours leave room for.
+    fn beside_partners(&mut self, input: usize, wanted: Lanes, scales: &Lanes) -> Lanes {
+        let Compensation { format, means, .. } = self.compensation;
+        let mut stored = wanted;
+        for (lane, filter) in self.steps.chunks_mut(means.len()).enumerate() {
+            let (least, greatest) = light_pairs::room(filter, input);
+            let step = format.round(wanted[lane] / scales[lane]).clamp(least, greatest);
+            (filter[input], stored[lane]) = (step as i8, step * scales[lane]);
+        }
+        stored
     }
 }
 
@@ -205,7 +260,7 @@ struct Outcome {
 
 impl Block<'_> {
     fn best_scales(&self, format: WeightFormat) -> Lanes {
-        let unrounded = self.outcome(|wanted| wanted).errors;
+        let unrounded = self.outcome(|_, wanted| wanted).errors;
         let candidates: [[f32; CANDIDATES]; LANES] = from_fn(|lane| {
             let wanted: [f32; BLOCK] = from_fn(|turn| self.exact[turn][lane] - unrounded[turn][lane]);
             let (min, max) = wanted.iter().fold((0f32, 0f32), |(min, max), &x| (min.min(x), max.max(x)));
@@ -225,11 +280,11 @@ impl Block<'_> {
 
     fn rounded(&self, format: WeightFormat, scales: &Lanes) -> Outcome {
         let inverses = scales.map(f32::recip);
-        self.outcome(|wanted| from_fn(|lane| format.round(wanted[lane] * inverses[lane]) * scales[lane]))
+        self.outcome(|_, wanted| from_fn(|lane| format.round(wanted[lane] * inverses[lane]) * scales[lane]))
     }
 
-    /// `store` gives what is stored in the place of the weights that are wanted.
-    fn outcome(&self, store: impl Fn(Lanes) -> Lanes) -> Outcome {
+    /// `store` gives what is stored in the place of the weights that are wanted at a turn.
+    fn outcome(&self, mut store: impl FnMut(usize, Lanes) -> Lanes) -> Outcome {
         let mut outcome = Outcome { errors: [[0.0; LANES]; BLOCK], cost: [0.0; LANES] };
         let (all_shares, size) = (self.span.shares.as_slice().expect("the matrix is dense"), self.span.order.len());
         for (turn, (exact, owed)) in self.exact.iter().zip(self.owed).enumerate() {
@@ -238,11 +293,26 @@ impl Block<'_> {
             for (share, errors) in shares.iter().zip(&outcome.errors) {
                 wanted = from_fn(|lane| wanted[lane] + share * errors[lane]);
             }
-            let (stored, cost) = (store(wanted), self.span.costs[self.first + turn]);
+            let (stored, cost) = (store(turn, wanted), self.span.costs[self.first + turn]);
             let missed: Lanes = from_fn(|lane| wanted[lane] - stored[lane]);
             outcome.errors[turn] = from_fn(|lane| exact[lane] - stored[lane]);
             outcome.cost = from_fn(|lane| outcome.cost[lane] + cost * missed[lane] * missed[lane]);
         }
         outcome
+    }
+}
+
+/// Turns the rows of a covariance, up to its diagonal, into those of `L` with `D` on the diagonal. Each variance first
+/// gains its `damping`.
+fn factor(lower: &mut [Vec<f64>], damping: impl Fn(usize) -> f64) {
+    for j in 0..lower.len() {
+        lower[j][j] += damping(j);
+        let pivot = lower[j][j];
+        let below: Vec<_> = lower[j + 1..].iter().map(|row| row[j]).collect();
+        for row in &mut lower[j + 1..] {
+            let ratio = row[j] / pivot;
+            row[j] = ratio;
+            row[j + 1..].iter_mut().zip(&below).for_each(|(entry, below)| *entry -= ratio * below);
+        }
     }
 }

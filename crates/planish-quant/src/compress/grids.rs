@@ -24,21 +24,38 @@ pub struct WeightFormat {
     in_blocks: bool,
     /// A block's scale may be negative, so that its largest weight can take the step -8, which has no opposite.
     has_signed_scales: bool,
+    /// See [`crate::light_pairs`].
+    has_light_pairs: bool,
 }
 
 impl WeightFormat {
-    pub const INT8: Self = Self { least: -127.0, greatest: 127.0, in_blocks: false, has_signed_scales: false };
+    pub const INT8: Self =
+        Self { least: -127.0, greatest: 127.0, in_blocks: false, has_signed_scales: false, has_light_pairs: false };
 
     /// In blocks if they may be, they come out even, and an f16 can hold their scales.
     pub fn int4(weights: &Tensor, may_have_blocks: bool) -> Self {
         let depth = weights.dims()[weights.dims().len() - 1];
         let fits = || weights.values::<f32>().iter().all(|weight| weight.abs() < f16::MAX.to_f32());
         let in_blocks = may_have_blocks && depth > BLOCK && depth.is_multiple_of(BLOCK) && fits();
-        Self { least: -8.0, greatest: 7.0, in_blocks, has_signed_scales: false }
+        Self { least: -8.0, greatest: 7.0, in_blocks, has_signed_scales: false, has_light_pairs: false }
     }
 
     pub fn with_signed_scales(self, are_allowed: bool) -> Self {
         Self { has_signed_scales: are_allowed && self.in_blocks, ..self }
+    }
+
+    pub fn with_light_pairs(self, has_light_pairs: bool) -> Self {
+        Self { has_light_pairs, ..self }
+    }
+
+    pub fn has_light_pairs(self) -> bool {
+        self.has_light_pairs
+    }
+
+    /// The share of an input's variance that is taken to be noise, however many rows show it. Large errors must not be
+    /// passed on so boldly, since the weights that take them up would soon leave their range.
+    pub fn least_damping(self) -> f64 {
+        if self.greatest == Self::INT8.greatest { 0.01 } else { 0.1 }
     }
 
     pub fn has_blocks(self) -> bool {

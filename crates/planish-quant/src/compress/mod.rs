@@ -14,7 +14,8 @@ use planish_ir::{
 
 use crate::weights::Filters;
 use crate::{Context, Error, Precision, Result, flow};
-use grids::WeightFormat;
+pub use compensation::Compensation;
+pub use grids::WeightFormat;
 use patches::Layer;
 pub use tables::{NarrowTable, looked_up_table};
 

@@ -21,6 +21,13 @@ pub struct NarrowTable {
 }
 
 impl NarrowTable {
+    /// The table that `lookup` reads, in 8 bits with a scale for each row.
+    pub fn int8(graph: &Graph, lookup: &Node) -> Result<Self> {
+        let rows = looked_up_table(graph, lookup).and_then(|table| WeightFormat::INT8.nearest(table));
+        let rows = rows.ok_or_else(|| super::unfit(lookup))?;
+        Ok(Self { width: rows.steps.dims()[1], stored: rows.steps, scales: Some(rows.scales) })
+    }
+
     /// The float rows at `indexes`.
     pub fn rows(self, builder: &mut Builder, indexes: Value) -> Result<Value> {
         let is_paired = self.stored.dims()[1] < self.width;

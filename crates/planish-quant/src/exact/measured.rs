@@ -52,7 +52,8 @@ impl Analysis<'_> {
         self.demand_front_end(statistics);
         for position in layers_on_parts(graph, context.caller_inputs) {
             let layer = &graph.nodes()[position];
-            if wanted[position] == Decision::Int8 && drowns_features(graph, layer, statistics) {
+            let shares_a_scale = wanted[position] == Decision::Int8 && !context.rounds_only_products();
+            if shares_a_scale && drowns_features(graph, layer, statistics) {
                 self.demand(layer.result(), Reason::UnlikeInput, Reach::IntoLayer);
             }
         }

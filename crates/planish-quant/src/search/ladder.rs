@@ -113,7 +113,7 @@ impl Ladder {
         let mut homes = vec![];
         for (node, decision) in graph.nodes().iter().zip(decisions) {
             let name = &decide::activated(graph, &uses, node).unwrap_or(node).name;
-            homes.push(decision.is_integer().then(|| {
+            homes.push(decision.is_calibrated().then(|| {
                 let unit = *by_name.entry(name).or_insert(members.len());
                 if unit == members.len() {
                     members.push(vec![]);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use planish_ir::{
     BinaryOp, Bindings, Builder, DType, Def, Disturbance, Graph, Node, Op, QuantParams, QuantRule, ReduceOp, Rewriter,
-    Size, Tensor, UnaryOp, Value,
+    Tensor, UnaryOp, Value,
 };
 use rayon::prelude::*;
 
@@ -15,7 +15,7 @@ use super::OutputMetric;
 use crate::range::MIN_SCALE;
 use crate::scales::Groups;
 use crate::sizes::{self, SizeProbe, SizedRun};
-use crate::{Context, Decision, Engine, Error, Progress, QuantTable, Result, Statistics, decide, exact, weights};
+use crate::{Context, Decision, Engine, Error, Progress, QuantTable, Result, Statistics, bias, decide, exact};
 
 /// The probe takes as many samples as so many multiply-accumulates allow, within the bounds.
 const MAX_MACS: u64 = 200_000_000_000;
@@ -37,7 +37,7 @@ pub struct Baseline {
 pub enum Cause {
     /// Values that share a scale, or a node's constants. They are coarse as long as any of these nodes is int8.
     Values(Vec<usize>),
-    /// A layer's weights, in any precision but float.
+    /// A layer's weights, in any precision but float. If the layer rounds its own input, that too.
     Weights(usize),
     /// The rows of a dense layer's input, if it rounds them as it runs.
     Rows(usize),
@@ -74,16 +74,10 @@ type NoiseSource = (Cause, Vec<(Value, usize)>);
 
 impl Baseline {
     pub fn new(graph: Graph, table: QuantTable, statistics: Statistics, context: &mut Context) -> Result<Self> {
-        let typical = at_median_sizes(&graph, context)?;
-        let runs = table.decisions.iter().filter(|decision| decision.is_integer()).count() as u64;
+        let typical = sizes::at_median_sizes(&graph, context)?;
+        let runs = table.decisions.iter().filter(|decision| decision.is_calibrated()).count() as u64;
         let count = ((MAX_MACS / (runs * typical.total_macs()).max(1)) as usize).clamp(SAMPLES.0, SAMPLES.1);
-        let (total, mut seen, mut samples) = (context.samples.count(), 0, vec![]);
-        let walked = context.samples.walk(&mut |sample| {
-            samples.extend((seen * count % total < count).then(|| sample.to_vec()));
-            seen += 1;
-            Ok(())
-        });
-        walked.map_err(Error::from_walk)?;
+        let samples = context.some_samples(count)?;
         Ok(Self { graph, typical, table, statistics, samples })
     }
 
@@ -176,7 +170,7 @@ impl Baseline {
             let mut inputs = errors.rewriter.enter(node);
             if let Some(layer) = &self.table.layers[position] {
                 let mean = self.statistics.mean(node.inputs[0]);
-                let constants = weights::as_rounded(graph, node, layer, mean)?;
+                let constants = bias::as_rounded(graph, node, layer, mean)?;
                 let [weights, bias] = constants.map(|constant| errors.rewriter.add_constant(constant));
                 sources
                     .push((Cause::Weights(position), vec![errors.of_node(node, &[inputs[0], weights, bias], clamp)?]));
@@ -193,27 +187,27 @@ impl Baseline {
                 }
             }
         }
+        for (position, node) in
+            graph.nodes().iter().enumerate().filter(|&(at, _)| self.table.decisions[at].is_product())
+        {
+            let Some(layer) = &self.table.layers[position] else { continue };
+            let (x, input) = (errors.rewriter.get(node.inputs[0]), self.table.layer_params(graph, position)?.input);
+            let constants = bias::as_rounded(graph, node, layer, self.statistics.mean(node.inputs[0]))?;
+            let [weights, bias] = constants.map(|constant| errors.rewriter.add_constant(constant));
+            let inputs = [rounded(&mut errors.rewriter, x, input)?, weights, bias];
+            sources.push((Cause::Weights(position), vec![errors.of_node(node, &inputs, None)?]));
+        }
         sources.extend(groups.into_values().map(|(nodes, disturbances)| (Cause::Values(nodes), disturbances)));
         Ok((errors.rewriter.finish()?, sources))
     }
 
     /// The second graph. What a float node gives is disturbed for int8 readers only.
     fn with_disturbances(&self, sites: &[Value]) -> Result<Graph> {
-        let is_rounded = |value| matches!(self.graph.def(value), Def::Node(maker) if self.is_int8(maker.index()));
+        let rounds_itself = |at: usize| self.is_int8(at) || self.table.decisions[at].is_product();
+        let is_rounded = |value| matches!(self.graph.def(value), Def::Node(maker) if rounds_itself(maker.index()));
         let reaches = &|reader: Option<usize>, value| is_rounded(value) || reader.is_some_and(|at| self.is_int8(at));
         Ok(self.graph.expose("", [], Disturbance { values: sites, reaches })?)
     }
-}
-
-/// Samples are ranked by the elements of all that the graph computes from them.
-fn at_median_sizes(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    if graph.is_static() {
-        return Ok(graph.clone());
-    }
-    let mut samples = sizes::of_samples(graph, context, usize::MAX)?;
-    let work: Size = graph.values().map(|value| graph.ty(value).shape.iter().product::<Size>()).sum();
-    samples.sort_by_cached_key(|sizes| sizes.size(&work).fixed());
-    sizes::imposed(graph, samples.get(samples.len() / 2).ok_or(Error::NoSamples)?)
 }
 
 /// Whether a node's result holds only integers that were rounded, and counted, before.

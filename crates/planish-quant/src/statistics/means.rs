@@ -55,9 +55,19 @@ pub struct Mean {
 impl Mean {
     /// As if each channel had been multiplied by its factor.
     pub fn scale(&mut self, factors: &[f32]) {
-        self.sample.iter_mut().zip(factors.iter().cycle()).for_each(|(mean, factor)| *mean *= factor);
+        self.change(factors, |mean, factor| mean * factor);
+    }
+
+    /// As if each channel had gained its offset. That holds only for layers that do not pad.
+    pub fn shift(&mut self, offsets: &[f32]) {
+        self.change(offsets, |mean, offset| mean + offset);
+    }
+
+    fn change(&mut self, of_channels: &[f32], new: fn(f64, f64) -> f64) {
+        let amounts = || of_channels.iter().cycle().map(|&amount| f64::from(amount));
+        self.sample.iter_mut().zip(amounts()).for_each(|(mean, amount)| *mean = new((*mean).into(), amount) as f32);
         for (_, means) in &mut self.taps {
-            means.iter_mut().zip(factors.iter().cycle()).for_each(|(mean, &factor)| *mean *= f64::from(factor));
+            means.iter_mut().zip(amounts()).for_each(|(mean, amount)| *mean = new(*mean, amount));
         }
     }
 

@@ -8,6 +8,7 @@ mod mixed;
 mod open_sizes;
 mod ops;
 mod pieces;
+mod products;
 mod random_graphs;
 mod recipes;
 mod saved;

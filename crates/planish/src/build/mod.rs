@@ -5,6 +5,7 @@ mod charts;
 mod layers;
 pub(crate) mod markup;
 mod notebook;
+mod own_runtime;
 pub(crate) mod page;
 mod report;
 mod web;
@@ -27,7 +28,7 @@ use crate::run::native::Native;
 use crate::samples::Bound;
 use crate::sizes::Wanted;
 use crate::staging::Staging;
-use crate::{BenchOptions, Budget, Comparison, Profile, Samples, Target, Tensor};
+use crate::{BenchOptions, Budget, Comparison, Profile, Runtime, Samples, Target, Tensor};
 use crate::{CodeOptions, Engine, ErrorKind, Model, Observer, QuantizeOptions, Recipe, Result, RunOptions, Runner};
 
 /// Enough to show a wrong kernel, and few enough for the reference engine.
@@ -102,7 +103,8 @@ impl Model {
     ///
     /// The library is compiled from the written `.tflite`, then loaded from disk and run against this model. It takes
     /// each open size in the range that was given, or else in that of the samples. Weights that a `.tflite` cannot
-    /// hold go into a `.pir` instead. For [`Target::Wasm32`] the library is WebAssembly with its ES module, and Node runs it.
+    /// hold go into a `.pir` instead, as does a model for [`Runtime::Planish`]. For [`Target::Wasm32`]
+    /// the library is WebAssembly with its ES module, and Node runs it.
     pub fn build(&self, folder: impl AsRef<Path>, options: &BuildOptions) -> Result<Report> {
         let warnings = Arc::new(Warnings { heard: Mutex::default(), next: self.observer.clone() });
         let source = Model { observer: warnings.clone(), ..self.clone() }.for_library(options)?;
@@ -120,7 +122,8 @@ impl Model {
             true => [format!("{name}.wasm"), format!("{name}.js")],
             false => [format!("lib{name}.so"), format!("{name}.h")],
         };
-        for file in [&model_file("tflite"), &library, &interface, "report.html"] {
+        let format = if self.runtime == Runtime::Planish { "pir" } else { "tflite" };
+        for file in [&model_file(format), &library, &interface, "report.html"] {
             staging.reserve(file)?;
         }
         if is_for_web {
@@ -136,13 +139,13 @@ impl Model {
 
         // The speeds of this machine's own instruction set say nothing about a browser.
         let cpu = if is_for_web { options.code.cpu()?.name().parse()? } else { options.code.cpu.clone() };
-        let quantize = QuantizeOptions { cpu, ..options.quantize.clone() };
+        let quantize = QuantizeOptions { cpu, is_for_library: true, ..options.quantize.clone() };
         let result = match quantizes {
             true => source.quantize(options.calibration.as_ref(), &quantize)?,
             false => source.optimize()?,
         };
         let fits_tflite = result.graph().weight_bytes() <= MAX_FILE_BYTES as u64;
-        let written = result.stage(&staging, model_file(if fits_tflite { "tflite" } else { "pir" }).as_ref())?;
+        let written = result.stage(&staging, model_file(if fits_tflite { format } else { "pir" }).as_ref())?;
         drop(result);
         source.check_loops_end(&samples, options.quantize.stream)?;
         written.check_loops_end(&samples, options.quantize.stream)?;
@@ -227,6 +230,7 @@ impl Job<'_> {
             warnings: std::mem::take(&mut warnings.heard.lock().expect("no holder panics")),
             files: vec![],
         };
+        report.advice.extend(own_runtime::advice(&source, &written, &samples, options, &report)?);
         staging.write("report.html", page::html(&report))?;
         report.files = staging.commit()?.files;
         Ok(report)

@@ -55,6 +55,9 @@ pub enum Command {
         /// Put the weights in a file beside the library, as always past 2 GiB
         #[arg(long)]
         separate_weights: bool,
+        /// What the model is for: litert or micro, as .tflite; or planish, as a more accurate .pir
+        #[arg(long, default_value_t)]
+        runtime: Runtime,
         #[command(flatten)]
         quantize: Quantization,
         #[command(flatten)]
@@ -107,7 +110,7 @@ pub enum Command {
         calibration: Option<PathBuf>,
         #[command(flatten)]
         quantize: Quantization,
-        /// The instruction set whose speeds --recipe auto goes by, as for `compile`
+        /// The instruction set whose speeds --recipe auto and --runtime planish go by, as for `compile`
         #[arg(long, default_value_t)]
         cpu: Cpu,
         #[command(flatten)]
@@ -301,7 +304,7 @@ fn parse_decibels(text: &str) -> Result<f64, &'static str> {
 
 #[derive(Args)]
 pub struct OutputArgs {
-    /// What will load the file: litert or micro for .tflite, or tensorrt for .onnx in place of ONNX Runtime
+    /// What will load the file: litert or micro for .tflite, tensorrt for .onnx in place of ONNX Runtime, or planish for .pir
     #[arg(long, default_value_t)]
     pub runtime: Runtime,
     /// The opset of an .onnx file, from 13 to 26 [default: 21, or 17 for tensorrt]

@@ -46,13 +46,26 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
     let loader = |source| Loader { source, observer: terminal.clone() };
     let load = |source| loader(source).load(false);
     match command {
-        Command::Build { source, calibration, inputs, output, name, separate_weights, quantize, code, sampling } => {
+        Command::Build {
+            source,
+            calibration,
+            inputs,
+            output,
+            name,
+            separate_weights,
+            runtime,
+            quantize,
+            code,
+            sampling,
+        } => {
             let mut options = BuildOptions::default();
             (options.calibration, options.inputs) = sampling.for_build(calibration, inputs);
             (options.name, options.quantize, options.code) = (name, quantize.options(), code.options());
             options.separate_weights = separate_weights;
             let samples: Vec<_> = options.calibration.iter().chain(&options.inputs).collect();
-            terminal.result(&loader(source).load_for(&samples, &sampling, false)?.build(output, &options)?)?;
+            terminal.result(
+                &loader(source).load_for(&samples, &sampling, false)?.for_runtime(runtime).build(output, &options)?,
+            )?;
         }
         Command::Demo { output, quantize, code } => {
             let folder = tempfile::tempdir()?;
@@ -70,6 +83,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
                     output,
                     name: None,
                     separate_weights: false,
+                    runtime: Default::default(),
                     quantize,
                     code,
                     sampling,

@@ -109,8 +109,13 @@ impl Tally {
 
     /// The SQNR if the noise were so many of its standard errors larger.
     pub fn cautious_sqnr(&self, errors: f64) -> f64 {
-        let spread = (self.noise_squares - self.noise.powi(2) / self.samples as f64).max(0.0).sqrt();
-        decibels(self.signal(), self.noise + errors * spread)
+        decibels(self.signal(), self.noise + errors * self.standard_error() * self.samples as f64)
+    }
+
+    /// Of [`Tally::noise_per_sample`].
+    pub fn standard_error(&self) -> f64 {
+        let samples = self.samples.max(1) as f64;
+        (self.noise_squares - self.noise.powi(2) / samples).max(0.0).sqrt() / samples
     }
 
     pub fn finish(&self, output: &str) -> Fidelity {

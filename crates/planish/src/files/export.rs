@@ -42,6 +42,7 @@ impl Model {
         if matches!(format, ModelFormat::Tflite) && (self.opset.is_some() || self.runtime == Runtime::TensorRt) {
             return Err(ErrorKind::Usage.in_file(name, "--opset and --runtime tensorrt are for .onnx files"));
         }
+        self.check_runtime_reads(name)?;
         let contents = match format {
             ModelFormat::Tflite => meant.write_tflite()?,
             ModelFormat::Onnx => {
@@ -70,6 +71,14 @@ impl Model {
         let written = Self { file_bytes, ..self.with_module(module) };
         trial.check_copy(&written, format)?;
         Ok(if meant.graph().is_static() { written } else { Self { file_bytes, ..meant } })
+    }
+
+    pub(crate) fn check_runtime_reads(&self, name: &Path) -> Result<()> {
+        if self.runtime == Runtime::Planish && !load::has_extension(name, "pir") {
+            let reason = "a model for --runtime planish is written as .pir; name the file so, or leave the flag out";
+            return Err(ErrorKind::Usage.in_file(name, reason));
+        }
+        Ok(())
     }
 
     fn check_copy(&self, copy: &Self, format: ModelFormat) -> Result<()> {

@@ -45,7 +45,7 @@ fn may_depend_on_sizes(error: &Error) -> bool {
 impl Runtime {
     pub(crate) fn of_tflite(&self) -> planish_tflite::Runtime {
         match self {
-            Self::LiteRt | Self::TensorRt => planish_tflite::Runtime::LiteRt,
+            Self::LiteRt | Self::TensorRt | Self::Planish => planish_tflite::Runtime::LiteRt,
             Self::Micro => planish_tflite::Runtime::Micro,
         }
     }

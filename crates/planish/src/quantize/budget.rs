@@ -7,7 +7,6 @@ use crate::run::pool::Pool;
 use crate::samples::Bound;
 use crate::{ErrorKind, Model, Port, Result, Runner, Tensor, text};
 
-/// One sample in so many is held back.
 const HELD_BACK: usize = 4;
 const MIN_SAMPLES: usize = 2 * HELD_BACK;
 
@@ -18,6 +17,8 @@ const CAUTION: f64 = 1.5;
 #[derive(Clone, Copy)]
 pub(crate) struct Holdout {
     total: usize,
+    /// One sample in so many is held back.
+    every: usize,
     stream: bool,
 }
 
@@ -27,20 +28,25 @@ impl Holdout {
             let reason = format!("a budget needs {MIN_SAMPLES} samples, to hold some back, but there are {total}");
             return Err(ErrorKind::Samples.because(reason));
         }
-        Ok(Self { total, stream })
+        Ok(Self { total, every: HELD_BACK, stream })
+    }
+
+    /// Holds back half as many.
+    pub fn halved(self) -> Self {
+        Self { every: 2 * self.every, ..self }
     }
 
     pub fn held_back(self) -> usize {
-        self.total / HELD_BACK
+        self.total / self.every
     }
 
     /// Among all samples, of one that is given by its position among those not held back.
     pub fn position(self, fitted: usize) -> usize {
-        if self.stream { fitted } else { fitted + fitted / (HELD_BACK - 1) }
+        if self.stream { fitted } else { fitted + fitted / (self.every - 1) }
     }
 
     pub fn holds_back(self, position: usize) -> bool {
-        if self.stream { position >= self.total - self.held_back() } else { position % HELD_BACK == HELD_BACK - 1 }
+        if self.stream { position >= self.total - self.held_back() } else { position % self.every == self.every - 1 }
     }
 }
 

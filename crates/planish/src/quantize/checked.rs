@@ -28,6 +28,7 @@ pub fn quantize_to_file(
     options: &QuantizeOptions,
 ) -> Result<Quantized> {
     let (staging, name) = Staging::beside(path, &model.sources_with(calibration))?;
+    model.check_runtime_reads(name)?;
     let is_for_onnx = crate::files::load::has_extension(path, "onnx");
     let quantized = model.quantize(calibration, &QuantizeOptions { is_for_onnx, ..options.clone() })?;
     let written = quantized.stage(&staging, name)?;

@@ -26,6 +26,7 @@ impl<'a> Capabilities<'a> {
         let is_written = match precision {
             Precision::Int8 | Precision::Int16x8 if self.lacks_integer_form(node) => false,
             Precision::Int16x8 if self.keeps_fused_lstms && matches!(node.op, Op::Recurrent(_)) => false,
+            _ if *runtime == Runtime::Planish => true,
             Precision::Int16x8 if !self.source.onnx_dialect().has_int16() => false,
             Precision::Int16x8 => planish_tflite::has_int16_kernel(graph, node, runtime.of_tflite()),
             // A recipe that asks for it by name has been warned.

@@ -48,6 +48,30 @@ pub(super) struct WorstOutput {
     pub output: String,
     /// As in [`Verdict`].
     noises: Vec<f64>,
+    held_back_db: HeldBack,
+}
+
+/// The least SQNR among the outputs, on the samples that were held back.
+#[derive(Clone, Copy)]
+struct HeldBack {
+    found: f64,
+    /// If the noise there were a standard error less.
+    at_best: f64,
+}
+
+impl HeldBack {
+    const PERFECT: Self = Self { found: f64::INFINITY, at_best: f64::INFINITY };
+
+    fn least(self, other: Self) -> Self {
+        Self { found: self.found.min(other.found), at_best: self.at_best.min(other.at_best) }
+    }
+}
+
+impl WorstOutput {
+    /// A few held-back samples may owe their noise to one of them. So a lead there counts only if chance cannot explain it.
+    pub fn beats(&self, other: &Self) -> bool {
+        self.held_back_db.found > other.held_back_db.at_best
+    }
 }
 
 impl<'a> Floor<'a> {
@@ -88,8 +112,9 @@ impl<'a> Floor<'a> {
             carried => carried?,
         };
         let noises = worst.noises.iter().zip(&carried.noises).map(|(&reset, &carried)| reset.max(carried)).collect();
+        let held_back_db = worst.held_back_db.least(carried.held_back_db);
         let carried = WorstOutput { output: format!("{}, as a stream,", carried.output), ..carried };
-        Ok(WorstOutput { noises, ..if carried.sqnr_db < worst.sqnr_db { carried } else { worst } })
+        Ok(WorstOutput { noises, held_back_db, ..if carried.sqnr_db < worst.sqnr_db { carried } else { worst } })
     }
 
     fn read_one_way(&self, other: &Pool<Runner>, holdout: Option<Holdout>, stream: bool) -> Result<WorstOutput> {
@@ -110,7 +135,12 @@ impl<'a> Floor<'a> {
         let reference = float.as_ref().map_or(Reference::InPieces(self.source), Reference::Compiled);
         pass.run(reference, &fresh(other)?, |_| true, count)?;
 
-        let mut worst = WorstOutput { sqnr_db: f64::INFINITY, output: String::new(), noises: vec![0.0; all.len()] };
+        let mut worst = WorstOutput {
+            sqnr_db: f64::INFINITY,
+            output: String::new(),
+            noises: vec![0.0; all.len()],
+            held_back_db: HeldBack::PERFECT,
+        };
         for (at, metric, tally) in all.telling() {
             let noise = tally.noise_per_sample().max(held_back.tally(at).noise_per_sample());
             let signal = match self.evidence {
@@ -124,6 +154,11 @@ impl<'a> Floor<'a> {
                 }
                 _ => decibels(signal, noise),
             };
+            let unseen = held_back.tally(at);
+            worst.held_back_db = worst.held_back_db.least(HeldBack {
+                found: decibels(signal, unseen.noise_per_sample()),
+                at_best: decibels(signal, unseen.noise_per_sample() - unseen.standard_error()),
+            });
             tracing::info!("floor: {} keeps {sqnr_db:.1} dB", describe(self.source, metric));
             worst.noises[at] = 10f64.powf(-sqnr_db / 10.0);
             if sqnr_db < worst.sqnr_db {

@@ -1,12 +1,12 @@
 //! Runs the quantizer once, or has it search, and holds the result to the floor and to the user's budget.
 
-use planish_ir::{Graph, Node, Tensor};
-use planish_lower::cost::{self, Rates};
-use planish_quant::{CallerError, Precision, Progress, Quantized, Search, Verdict};
+use planish_ir::{Graph, Tensor};
+use planish_quant::{CallerError, Form, Precision, Progress, Quantized, Search, Verdict};
 
 use super::budget::{BudgetCheck, Holdout};
 use super::floor::{Evidence, Floor, WorstOutput, may_stream_unasked};
-use super::{Calibration, QuickEngine, mend};
+use super::methods::Trial;
+use super::{Calibration, CpuCosts, QuickEngine, mend};
 use crate::samples::Bound;
 use crate::{Effort, Io, Model, QuantizeOptions, Recipe, Result, Runtime, Samples, text};
 
@@ -47,12 +47,20 @@ impl QuantizeJob<'_> {
         let (budget, stream) = (self.options.recipe.budget, self.options.stream);
         // A least SQNR says all that the floor would, but for how a model with state does as a stream.
         let is_implied = budget.min_sqnr.is_some() && !may_stream_unasked(self.source, stream);
-        let floor = self.has_floor() && !is_implied;
-        let floor =
-            floor.then(|| Floor::new(self.source, samples, budget.min_sqnr, stream, Evidence::Samples)).transpose()?;
+        let new_floor = || Floor::new(self.source, samples, budget.min_sqnr, stream, Evidence::Samples);
+        let floor = (self.has_floor() && !is_implied).then(new_floor).transpose()?;
         if budget.is_empty() {
-            let plain = self.quantize(None)?;
-            return Ok((floor.iter().try_fold(plain, |plain, floor| self.hold(floor, plain, samples, None))?, None));
+            let has_methods =
+                self.asked.effort == Effort::Full && self.options.recipe.precisions().any(Precision::is_integer);
+            let (plain, trial) = match (Holdout::new(samples.count(), stream).ok().filter(|_| has_methods), &floor) {
+                (Some(quarter), Some(floor)) => {
+                    self.by_best_methods(floor, samples, quarter).map(|(best, trial)| (best, Some(trial)))?
+                }
+                (Some(quarter), None) => (self.by_best_methods(&new_floor()?, samples, quarter)?.0, None),
+                (None, _) => (self.quantize(self.options.effort, None)?, None),
+            };
+            let Some(floor) = floor else { return Ok((plain, None)) };
+            return Ok((self.hold(&floor, plain, samples, None, trial)?, None));
         }
         let holdout = Holdout::new(samples.count(), stream)?;
         let check = BudgetCheck::new(self.source, samples, holdout, budget)?;
@@ -61,10 +69,14 @@ impl QuantizeJob<'_> {
             let recipe = Some(format!("{PREFACE}{}", recipe.to_toml()));
             (quantized, recipe, "no mix of precisions meets it; ask for less, or keep the model in float")
         } else {
-            (self.quantize(Some(holdout))?, None, "--recipe auto looks for a mix of precisions that meets it")
+            (
+                self.quantize(self.options.effort, Some(holdout))?,
+                None,
+                "--recipe auto looks for a mix of precisions that meets it",
+            )
         };
         if let Some(floor) = &floor {
-            quantized = self.hold(floor, quantized, samples, Some(holdout))?;
+            quantized = self.hold(floor, quantized, samples, Some(holdout), None)?;
         }
         check.enforce(&self.model(&quantized), way_out)?;
         Ok((quantized, found_recipe))
@@ -74,7 +86,7 @@ impl QuantizeJob<'_> {
         self.asked.budget.min_sqnr != Some(crate::Budget::OFF)
     }
 
-    fn model(&self, quantized: &Quantized) -> Model {
+    pub fn model(&self, quantized: &Quantized) -> Model {
         self.source.with_module(quantized.graph.clone())
     }
 
@@ -96,9 +108,10 @@ impl QuantizeJob<'_> {
     }
 
     /// By the recipe as it is.
-    fn quantize(&self, holdout: Option<Holdout>) -> Result<Quantized> {
+    pub fn quantize(&self, effort: planish_quant::Effort, holdout: Option<Holdout>) -> Result<Quantized> {
+        let options = &planish_quant::Options { effort, ..self.options.clone() };
         self.with_quantizer(self.calibration.map(|(_, bound)| bound), holdout, |samples, engine, progress| {
-            planish_quant::quantize(self.source.graph(), samples, engine, self.options, progress)
+            planish_quant::quantize(self.source.graph(), samples, engine, options, progress)
         })
     }
 
@@ -134,14 +147,16 @@ impl QuantizeJob<'_> {
             }
         };
         let mut offered = vec![Precision::Int16x8, Precision::Float, Precision::Dynamic];
-        offered.extend((self.has_floats && self.source.runtime == Runtime::LiteRt).then_some(Precision::Float16));
-        let costs = &CpuCosts(Rates::of_cpu(self.asked.cpu.best()));
+        let reads_halves = matches!(self.source.runtime, Runtime::LiteRt | Runtime::Planish);
+        offered.extend((self.has_floats && reads_halves).then_some(Precision::Float16));
+        let whole_tensors = CpuCosts::new(self.asked.cpu.best());
+        let costs = if let Form::Products(costs) = self.options.form { costs } else { &whole_tensors };
         self.search(SearchGoal { costs, offered: &offered, judge }, samples, Some(holdout))
     }
 
     /// From saved statistics, or by a recipe for weights alone. Made-up inputs judge the result.
     fn without_samples(&self) -> Result<Quantized> {
-        let quantized = self.quantize(None)?;
+        let quantized = self.quantize(self.options.effort, None)?;
         let has_int4 = self.options.recipe.precisions().any(|precision| precision == Precision::WeightInt4);
         // A tensor becomes f16 only if it keeps 60 dB.
         let is_safe = self.options.recipe.precisions().all(|own| matches!(own, Precision::Float16 | Precision::Float));
@@ -174,12 +189,14 @@ impl QuantizeJob<'_> {
     }
 
     /// `quantized` if it is above the floor, or else what can be done about it. `holdout` says what it has not seen.
+    /// If it has seen all, a `trial` may tell how its like does on others.
     fn hold(
         &self,
         floor: &Floor,
         quantized: Quantized,
         samples: &Bound,
         holdout: Option<Holdout>,
+        trial: Option<Trial>,
     ) -> Result<Quantized> {
         let mut model = self.model(&quantized);
         let mut worst = floor.read(&model, holdout)?;
@@ -187,8 +204,13 @@ impl QuantizeJob<'_> {
         let overfit = if samples.count() < FEW_SAMPLES { 2.0 * OVERFIT_DB } else { OVERFIT_DB };
         let is_in_doubt = self.asked.effort == Effort::Full && (0.0..overfit).contains(&floor.margin(&worst));
         if is_in_doubt && holdout.is_none() && possible_holdout.is_some() {
-            model = self.model(&self.quantize(possible_holdout)?);
-            worst = floor.read(&model, possible_holdout)?;
+            (model, worst) = match trial {
+                Some(trial) => (trial.model, trial.worst),
+                None => {
+                    let model = self.model(&self.quantize(self.options.effort, possible_holdout)?);
+                    floor.read(&model, possible_holdout).map(|worst| (model, worst))?
+                }
+            };
         }
         if floor.margin(&worst) < 0.0 {
             self.mend(floor, &model, &worst, samples, possible_holdout)
@@ -256,27 +278,5 @@ impl planish_quant::Samples for Fitted<'_> {
 
     fn saved(&self) -> Option<&planish_quant::SavedStatistics> {
         self.all.saved()
-    }
-}
-
-struct CpuCosts(Rates);
-
-impl planish_quant::Costs for CpuCosts {
-    fn node(&self, graph: &Graph, node: &Node, precision: Precision) -> f64 {
-        let time = |precision| self.0.node_time(graph, node, precision);
-        match precision {
-            Precision::Int8 => time(cost::Precision::Int8),
-            Precision::Int16x8 => time(cost::Precision::Int16x8),
-            // One pass over the input finds its ranges, and another rounds it.
-            Precision::Dynamic if matches!(node.op, planish_ir::Op::Dense { .. }) => {
-                let elements = graph.ty(node.inputs[0]).shape.element_count().unwrap_or(0);
-                time(cost::Precision::Int8) + 2.0 * self.conversion(elements)
-            }
-            _ => time(cost::Precision::F32),
-        }
-    }
-
-    fn conversion(&self, elements: usize) -> f64 {
-        self.0.conversion_time(elements)
     }
 }

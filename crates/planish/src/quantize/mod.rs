@@ -3,18 +3,21 @@
 mod budget;
 pub(crate) mod calibrate;
 pub(crate) mod checked;
+mod costs;
 mod destination;
 mod floor;
 mod job;
 mod mend;
+mod methods;
 mod ports;
 pub(crate) mod recipe;
 
 use std::time::Instant;
 
 use planish_ir::{Graph, Tensor};
-use planish_quant::{CallerError, Executable, Precision};
+use planish_quant::{CallerError, Executable, Form, LayerTest, Precision};
 
+use self::costs::{CpuCosts, ProductCosts};
 use self::destination::Capabilities;
 use self::job::QuantizeJob;
 use crate::run::pool::Pool;
@@ -29,7 +32,7 @@ pub struct QuantizeOptions {
     pub recipe: Recipe,
     /// What [`Recipe::Auto`] aims at. With any recipe, to miss it is an error.
     pub budget: Budget,
-    /// Whose speed [`Recipe::Auto`] goes by. [`Model::build`] takes that of its code.
+    /// Whose speed [`Recipe::Auto`] and [`Runtime::Planish`] go by. [`Model::build`] takes that of its code.
     pub cpu: Cpu,
     /// How much time to spend on accuracy.
     pub effort: Effort,
@@ -45,6 +48,8 @@ pub struct QuantizeOptions {
     pub device: Option<crate::Device>,
     /// The result is known to be written as ONNX, which has no integer form of a loop or a recurrent layer.
     pub(crate) is_for_onnx: bool,
+    /// The result is known to be compiled for `cpu`.
+    pub(crate) is_for_library: bool,
 }
 
 impl QuantizeOptions {
@@ -83,6 +88,10 @@ impl Model {
         let calibration = calibration.as_ref();
         let recipe = options.checked_rules(calibration.is_some())?;
         let has_integers = recipe.precisions().any(Precision::is_integer);
+        if self.runtime == Runtime::Planish && options.device.is_some() {
+            return Err(ErrorKind::Usage
+                .because("an accelerator needs a .tflite file; leave out --runtime planish or --device"));
+        }
         options.check_ports(self.graph()).map_err(|reason| ErrorKind::Usage.in_file(&self.path, reason))?;
         let source = self.optimize()?;
         let destination = Capabilities::new(&source, options);
@@ -97,9 +106,19 @@ impl Model {
         let samples = calibration.map(|samples| samples.bind(&source)).transpose()?;
         let saved =
             options.statistics.as_ref().map(|saved| saved.check(&source, &recipe, options.stream)).transpose()?;
+        let costs = ProductCosts(options.cpu.best());
+        let gains_by_light_pairs: LayerTest = &|graph, layer| costs::gains_by_light_pairs(&options.cpu, graph, layer);
+        // Unasked, a file for another runtime does not depend on the machine that made it.
+        let knows_cpu = self.runtime == Runtime::Planish || options.is_for_library || options.cpu != Cpu::default();
         let inner = planish_quant::Options {
             recipe,
             destination: Some(&|graph, node, precision| destination.has(graph, node, precision)),
+            form: match self.runtime {
+                Runtime::Planish => Form::Products(&costs),
+                _ if options.is_for_onnx && has_floats => Form::Qdq,
+                _ => Form::Tflite,
+            },
+            wants_light_pairs: knows_cpu.then_some(gains_by_light_pairs),
             effort: match options.effort {
                 Effort::Full => planish_quant::Effort::Full,
                 Effort::Fast => planish_quant::Effort::Fast,
@@ -124,11 +143,30 @@ impl Model {
         for warning in &quantized.warnings {
             self.observer.warning(&warning.to_string());
         }
+        let is_rounded = quantized.graph.nested_nodes().any(|(graph, node)| mend::is_rounded(graph, node));
+        if self.runtime == Runtime::Planish && has_integers && !is_rounded {
+            self.observer.warning("no layer multiplies integers, since none would gain by it");
+        }
         let (sources, checksum) = (self.sources_with(calibration), self.checksum.after("quantize"));
         let graph = ports::retyped(quantized.graph, options).map_err(|error| self.fault(error))?;
         let result = Self { sources, checksum, found_recipe, ..self.with_module(graph) };
         self.dump_graph("quantize", &result.module);
         result.optimize()
+    }
+
+    /// The SQNR of the worst output of each of `others`, on all samples.
+    pub(crate) fn least_sqnrs<const N: usize>(
+        &self,
+        others: [&Self; N],
+        samples: &Bound,
+        stream: bool,
+    ) -> Result<[f64; N]> {
+        let (source, mut found) = (self.optimize()?, [0.0; N]);
+        let judge = floor::Floor::new(&source, samples, None, stream, floor::Evidence::Samples)?;
+        for (sqnr_db, other) in found.iter_mut().zip(others) {
+            *sqnr_db = judge.read(other, None)?.sqnr_db;
+        }
+        Ok(found)
     }
 
     pub(crate) fn blame_quantizer(&self, error: planish_quant::Error, calibration: Option<&Samples>) -> Error {

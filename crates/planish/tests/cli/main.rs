@@ -24,6 +24,7 @@ mod onnx_files;
 mod open_quantizing;
 mod open_runs;
 mod outputs;
+mod own_runtime;
 mod place;
 mod ports;
 mod recurrent;

@@ -1,4 +1,4 @@
-//! How much noise in each channel of each value matters to the outputs, estimated from the outputs back.
+//! Estimates gains without running the model, from the outputs back.
 //!
 //! Noises are taken to be independent, so their variances add up, times the squares of the weights that they pass.
 
@@ -8,33 +8,33 @@ use crate::Statistics;
 use crate::channels::{self, Channel};
 use crate::weights::Filters;
 
-/// For each value and channel, the squared error at the outputs for a unit of variance in that channel.
-pub struct Sensitivity(Vec<Vec<f64>>);
-
-impl Sensitivity {
-    pub fn estimate(graph: &Graph, statistics: &Statistics) -> Self {
-        let count = |value| if graph.constant(value).is_some() { 0 } else { channels::count(graph.ty(value)) };
-        let mut gains = Self(graph.values().map(|value| vec![0.0; count(value)]).collect());
-        for port in graph.outputs() {
-            // Outputs count alike, whatever their units.
-            let signal: f64 = statistics.channels(port.value).iter().map(Channel::variance).sum();
-            gains.0[port.value.index()].fill(if signal > 0.0 { 1.0 / signal } else { 1.0 });
-        }
-        for node in graph.nodes().iter().rev() {
-            for (position, &input) in node.inputs.iter().enumerate().filter(|(_, input)| count(**input) > 0) {
-                let passed = resized(gains.through(graph, statistics, node, position), count(input));
-                gains.0[input.index()].iter_mut().zip(passed).for_each(|(gain, passed)| *gain += passed);
-            }
-        }
-        gains
+/// For each value and channel.
+pub fn gains(graph: &Graph, statistics: &Statistics) -> Vec<Vec<f64>> {
+    let count = |value| if graph.constant(value).is_some() { 0 } else { channels::count(graph.ty(value)) };
+    let mut gains = Gains(graph.values().map(|value| vec![0.0; count(value)]).collect());
+    for port in graph.outputs() {
+        // Outputs count alike, whatever their units.
+        let signal: f64 = statistics.channels(port.value).iter().map(Channel::variance).sum();
+        gains.0[port.value.index()].fill(if signal > 0.0 { 1.0 / signal } else { 1.0 });
     }
+    for node in graph.nodes().iter().rev() {
+        for (position, &input) in node.inputs.iter().enumerate().filter(|(_, input)| count(**input) > 0) {
+            let passed = resized(gains.through(graph, statistics, node, position), count(input));
+            gains.0[input.index()].iter_mut().zip(passed).for_each(|(gain, passed)| *gain += passed);
+        }
+    }
+    gains.0
+}
 
-    pub fn of(&self, value: Value) -> &[f64] {
+struct Gains(Vec<Vec<f64>>);
+
+impl Gains {
+    fn of(&self, value: Value) -> &[f64] {
         &self.0[value.index()]
     }
 
     /// For noise that arises before the value's activation, which hides it wherever it saturates.
-    pub fn before_activation(&self, value: Value, statistics: &Statistics) -> Vec<f64> {
+    fn before_activation(&self, value: Value, statistics: &Statistics) -> Vec<f64> {
         times(self.of(value), statistics.channels(value).iter().map(Channel::live_share).collect())
     }
 
