@@ -4,6 +4,7 @@
 use planish_ir::{BinaryOp, Graph, Op, QuantRule, ReduceOp, UnaryOp, Value};
 use rayon::prelude::*;
 
+use crate::channels::Channel;
 use crate::histogram::Histogram;
 use crate::{Range, Statistics, saturation};
 
@@ -19,21 +20,42 @@ const EXTREME_COST: f64 = 64.0;
 /// What one half of the samples may need of the range that suits the other.
 const STRETCHES: [f32; 6] = [1.0, 1.1, 1.25, 1.5, 2.0, 3.0];
 
+/// The samples may lack a whole kind of input, such as pictures with a face. So each range also grows as far as adds this
+/// share to the model's noise, divided by the root of its elements: the fewer were seen, the likelier a larger one is.
+const SPARE_NOISE: f64 = 0.05;
+const MAX_SPARE_NOISE: f64 = 0.02;
+const MAX_SPARE_STRETCH: f64 = 2.0;
+
 /// The range for 255 steps of each value that has one.
 pub fn chosen_ranges(graph: &Graph, statistics: &Statistics) -> Vec<Option<Range>> {
     let (costs, bounds) = (clipping_costs(graph), saturation::bounds(graph));
-    let range = |value: Value| {
+    // With what rounding to it costs.
+    let best_range = |value: Value| {
         let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
-        let (Some(seen), false) = (statistics.range(value), is_picture) else { return statistics.range(value) };
-        let Some(rounded) = RoundedValue::of(value, costs[value.index()], statistics) else { return Some(seen) };
-        let ones = vec![1.0; rounded.gains.len()];
-        let best = rounded.best_range(&rounded.pooled(&rounded.whole, &ones));
+        let is_free = statistics.range(value).is_some() && !is_picture;
+        let rounded = is_free.then(|| RoundedValue::of(value, costs[value.index()], statistics))??;
+        let histogram = rounded.pooled(&rounded.whole, &vec![1.0; rounded.gains.len()]);
         let stretch = if statistics.has_halves() { rounded.needed_stretch() } else { 1.0 };
         // All samples together reach further than half of them did, and so need only half of that.
-        let stretched = best.times(stretch.sqrt());
-        Some(stretched.clipped_to(bounds[value.index()].union(seen)).clipped_to(statistics.limits(value)))
+        let range = rounded.best_range(&histogram).times(stretch.sqrt());
+        Some((range, histogram.rounding_cost(range.width())))
     };
-    graph.values().collect::<Vec<_>>().into_par_iter().map(range).collect()
+    let best_ranges: Vec<_> = graph.values().collect::<Vec<_>>().into_par_iter().map(best_range).collect();
+    let all_noise: f64 = best_ranges.iter().flatten().map(|(_, noise)| noise).sum();
+
+    let with_room = |(value, best): (Value, Option<(Range, f64)>)| {
+        let seen = statistics.range(value)?;
+        let Some((range, noise)) = best else { return Some(seen) };
+        let spare = all_noise * (SPARE_NOISE / statistics.elements(graph, value).sqrt()).min(MAX_SPARE_NOISE);
+        let stretch = if noise > 0.0 { (1.0 + spare / noise).sqrt().min(MAX_SPARE_STRETCH) } else { 1.0 };
+        Some(
+            range
+                .times(stretch as f32)
+                .clipped_to(bounds[value.index()].union(seen))
+                .clipped_to(statistics.limits(value)),
+        )
+    };
+    graph.values().zip(best_ranges).map(with_room).collect()
 }
 
 /// What is known of a value whose channels share one scale.
@@ -50,15 +72,16 @@ impl<'s> RoundedValue<'s> {
     /// `None` unless its channels were measured.
     pub fn of(value: Value, clipping_cost: Option<f64>, statistics: &'s Statistics) -> Option<Self> {
         let cost = clipping_cost.unwrap_or(EXTREME_COST);
-        let merged = statistics.channels(value);
-        let histogram = |(at, channel)| {
-            let coherence = statistics.coherences(value).get(at).copied().unwrap_or(1.0);
-            Histogram::of(channel, cost, coherence)
+        let (merged, sensitivity) = (statistics.channels(value), statistics.sensitivity(value));
+        let histogram = |(at, channel): (usize, &Channel)| {
+            let coherence = sensitivity.coherences.get(at).copied().unwrap_or(1.0);
+            let tail_gains = sensitivity.tail_gains.get(at).copied().unwrap_or([1.0; 2]);
+            Histogram::of(channel, tail_gains.map(|gain| gain * cost), coherence)
         };
         let halves = statistics.halves(value)?.each_ref().map(|half| half.iter().enumerate().map(histogram).collect());
         let gains = Some(statistics.gains(value)).filter(|gains| !gains.is_empty())?;
         let whole = merged.iter().enumerate().map(histogram).collect();
-        Some(Self { halves, whole, gains, coherences: statistics.coherences(value), clipping_cost })
+        Some(Self { halves, whole, gains, coherences: &sensitivity.coherences, clipping_cost })
     }
 
     /// What a unit of variance from rounding costs in each channel, if none of it is 0.

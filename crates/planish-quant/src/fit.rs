@@ -6,13 +6,13 @@
 
 use std::cmp::Ordering;
 
-use planish_ir::{BinaryOp, Bindings, DType, Graph, Op, QuantRule, Value};
+use planish_ir::{Bindings, DType, Graph, Op, QuantRule, Value};
 
 use crate::replay::{self, Replay};
 use crate::rewrite::Rewrite;
 use crate::table::LayerParams;
 use crate::weights::{self, Filters, RoundedLayer};
-use crate::{Context, Decision, QuantTable, Range, Result, Statistics};
+use crate::{Context, Decision, QuantTable, Range, Result, Statistics, saturation};
 
 /// A bias is corrected as if at least this share of a channel's elements were not clamped.
 const MIN_FREE_SHARE: f64 = 0.1;
@@ -36,7 +36,7 @@ pub fn round_layers(
         statistics,
         uses: graph.use_counts(),
         last_reads: replay::last_reads(graph),
-        is_activated: activated_values(graph),
+        is_activated: saturation::activated_values(graph),
     };
     let mut is_fitted = vec![false; graph.nodes().len()];
     for (position, node) in graph.nodes().iter().enumerate() {
@@ -71,22 +71,6 @@ pub fn round_layers(
         replay.report(position + 1, graph.nodes().len());
     }
     Ok(())
-}
-
-/// For each value, whether a function bends it before any layer, or sum of two values, takes it in.
-fn activated_values(graph: &Graph) -> Vec<bool> {
-    let mut is_activated = vec![false; graph.value_count()];
-    for node in graph.nodes().iter().rev() {
-        let has_constant = node.inputs.iter().any(|&input| graph.constant(input).is_some());
-        let activates = match node.op {
-            Op::Binary(BinaryOp::Add | BinaryOp::Mul) if has_constant => is_activated[node.result().index()],
-            Op::Reshape { .. } | Op::Transpose { .. } => is_activated[node.result().index()],
-            Op::Unary(_) | Op::Clamp { .. } | Op::Binary(BinaryOp::Prelu | BinaryOp::Mul) => true,
-            _ => false,
-        };
-        node.inputs.iter().for_each(|input| is_activated[input.index()] |= activates);
-    }
-    is_activated
 }
 
 struct Fitter<'a> {

@@ -21,11 +21,11 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// An element that is clipped costs `clipping_cost` times its squared error, and one that is rounded `coherence` times.
-    pub fn of(channel: &Channel, clipping_cost: f64, coherence: f64) -> Self {
+    /// An element that is clipped costs `below` or `above` times its squared error, and one that is rounded `coherence` times.
+    pub fn of(channel: &Channel, [below, above]: [f64; 2], coherence: f64) -> Self {
         let inner = channel.range.times(LEAST_SHARE);
         let outer = channel.histogram().filter(|&(value, _)| value < inner.min || value > inner.max);
-        let bins = outer.map(|(value, share)| (value, share * clipping_cost)).collect();
+        let bins = outer.map(|(value, share)| (value, share * if value < 0.0 { below } else { above })).collect();
         Self { range: channel.range, bins, rounding: coherence * channel.live_share() / 12.0 }
     }
 
@@ -95,7 +95,7 @@ mod tests {
         let tail = |at: u32| (at as f32 / 4e6).ln() * if at.is_multiple_of(3) { 0.5 } else { -1.0 };
         let mut channel = [Channel::EMPTY];
         channels::add(&mut channel, &(1..4_000_000).map(tail).collect::<Vec<_>>(), Range::ALL);
-        let histogram = Histogram::of(&channel[0], 1.0, 1.0);
+        let histogram = Histogram::of(&channel[0], [1.0; 2], 1.0);
         let (best, seen) = (histogram.best_range(), histogram.range);
         assert!(best.max < 0.9 * seen.max && best.min > 0.9 * seen.min, "{best} of {seen}");
         for (low, high) in (4..=20).flat_map(|low| (4..=20).map(move |high| (low as f32 / 20.0, high as f32 / 20.0))) {

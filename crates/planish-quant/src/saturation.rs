@@ -1,6 +1,6 @@
 //! Bounds beyond which all values are alike to the op that reads them, so that no steps need be spent there.
 
-use planish_ir::{Graph, Op, UnaryOp};
+use planish_ir::{BinaryOp, Graph, Op, UnaryOp};
 
 use crate::{Range, smoothing};
 
@@ -28,4 +28,20 @@ pub fn bounds(graph: &Graph) -> Vec<Range> {
         }
     }
     bounds
+}
+
+/// For each value, whether a function bends it before any layer, or sum of two values, takes it in.
+pub fn activated_values(graph: &Graph) -> Vec<bool> {
+    let mut is_activated = vec![false; graph.value_count()];
+    for node in graph.nodes().iter().rev() {
+        let has_constant = node.inputs.iter().any(|&input| graph.constant(input).is_some());
+        let activates = match node.op {
+            Op::Binary(BinaryOp::Add | BinaryOp::Mul) if has_constant => is_activated[node.result().index()],
+            Op::Reshape { .. } | Op::Transpose { .. } => is_activated[node.result().index()],
+            Op::Unary(_) | Op::Clamp { .. } | Op::Binary(BinaryOp::Prelu | BinaryOp::Mul) => true,
+            _ => false,
+        };
+        node.inputs.iter().for_each(|input| is_activated[input.index()] |= activates);
+    }
+    is_activated
 }

@@ -206,9 +206,8 @@ impl Statistics {
         &self.facts[value.index()].sensitivity.gains
     }
 
-    /// For each channel, or none if they are not known.
-    pub fn coherences(&self, value: Value) -> &[f64] {
-        &self.facts[value.index()].sensitivity.coherences
+    pub fn sensitivity(&self, value: Value) -> &Sensitivity {
+        &self.facts[value.index()].sensitivity
     }
 
     pub fn set_sensitivities(&mut self, all: Vec<Sensitivity>) {

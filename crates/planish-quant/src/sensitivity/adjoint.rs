@@ -337,18 +337,24 @@ fn cut_off(spans: &[Span], shape: &Shape) -> Option<Vec<(usize, usize)>> {
     spans.iter().zip(shape.iter()).map(ends).collect()
 }
 
-/// `Σ g²` for each channel. With `steps`, three more vectors follow it, for the error `e` of rounding `x`, in steps:
-/// `Σ g e`, `Σ g` and the mean of `e`.
+/// `Σ g²` for each channel. With `steps`, seven more vectors follow it. For the error `e` of rounding `x`, in steps, they
+/// are `Σ g e`, `Σ g` and the mean of `e`. For the part `p` of `x` below 0, and then above, they are `Σ g² p²` and the mean of `p²`.
 fn channel_sums<'s>(x: Expr<'s>, g: Expr<'s>, channels: usize, steps: Option<&[f32]>) -> Expr<'s> {
     let squares = by_channel(ReduceOp::Sum, g * g, channels);
     let Some(steps) = steps else { return squares };
-    // Two spellings keep the optimizer from storing the errors once for both sums.
+    // Two spellings keep the optimizer from storing a term once for two sums.
     let error = |sign: f32| {
         let in_steps = x * x.constant(Tensor::vector(steps.iter().map(|step| sign / step).collect()));
         if sign > 0.0 { in_steps - in_steps.unary(UnaryOp::Round) } else { in_steps.unary(UnaryOp::Round) - in_steps }
     };
-    let sums = [(ReduceOp::Sum, g * error(1.0)), (ReduceOp::Sum, g), (ReduceOp::Mean, error(-1.0))];
-    squares.apply(Op::Concat { axis: 0 }, &sums.map(|(op, terms)| by_channel(op, terms, channels)))
+    let mut sums = vec![(ReduceOp::Sum, g * error(1.0)), (ReduceOp::Sum, g), (ReduceOp::Mean, error(-1.0))];
+    for side in [-1.0, 1.0] {
+        let weighted = (if side < 0.0 { x.min(0.0) } else { x.max(0.0) }) * g;
+        let cut = if side < 0.0 { (-x).max(0.0) } else { (-x).min(0.0) };
+        sums.extend([(ReduceOp::Sum, weighted * weighted), (ReduceOp::Mean, cut * cut)]);
+    }
+    let sums: Vec<_> = sums.into_iter().map(|(op, terms)| by_channel(op, terms, channels)).collect();
+    squares.apply(Op::Concat { axis: 0 }, &sums)
 }
 
 /// A vector of `channels` results, which is one if the last axis is not of channels.

@@ -9,7 +9,7 @@ use super::Sensitivity;
 use super::adjoint::{Adjoint, NoiseInput, Wanted};
 use crate::channels::Channel;
 use crate::sizes::{self, SizeProbe, SizedRun};
-use crate::{Context, Decision, Progress, Result, Statistics, channels};
+use crate::{Context, Decision, Progress, Result, Statistics, channels, saturation};
 
 const SAMPLES: usize = 32;
 
@@ -20,6 +20,10 @@ const PART_LENIENCE: f64 = 16.0;
 /// A channel that these samples gave no effect may have one on others. So each gets this share of the median gain, or
 /// of the median effect if it is a large one.
 const SHARE_OF_MEDIAN: f64 = 0.05;
+
+/// Of a channel's gain, for a side of 0 that an activation discards. Without one, a tail counts no less than the rest: the
+/// frames of a silence have little effect one by one, but are clipped all together.
+const LEAST_TAIL_SHARE: f64 = 0.02;
 
 /// For a value that reaches no output. Its channels then count alike.
 const LEAST_GAIN: f64 = 1e-30;
@@ -52,7 +56,8 @@ pub fn sensitivities(
     let results = samples.par_iter().zip(&all_sizes).enumerate().map(of_sample).collect::<Result<Vec<_>>>()?;
     (context.progress)(Progress { stage: "weighing channels", done: samples.len(), total: samples.len() });
 
-    let mut all = vec![Sensitivity::default(); graph.value_count()];
+    let (mut all, is_activated) =
+        (vec![Sensitivity::default(); graph.value_count()], saturation::activated_values(graph));
     for &Wanted { value, .. } in &wanted {
         all[value.index()].gains = vec![LEAST_GAIN; channels::count(graph.ty(value))];
     }
@@ -60,8 +65,10 @@ pub fn sensitivities(
         // A slope is infinite at a pole, and NaN under a mask.
         let of_samples = results.iter().map(|outputs| outputs[at].values::<f32>());
         let finite: Vec<_> = of_samples.filter(|sums| sums.iter().all(|sum| sum.is_finite())).collect();
+        let least_tail_share = if is_activated[value.index()] { LEAST_TAIL_SHARE } else { 1.0 };
         if !finite.is_empty() {
-            all[value.index()] = averaged(&finite, channels::count(graph.ty(*value)), &statistics.channels(*value));
+            all[value.index()] =
+                averaged(&finite, channels::count(graph.ty(*value)), &statistics.channels(*value), least_tail_share);
         }
     }
     Ok(all)
@@ -76,7 +83,7 @@ fn trial_steps(graph: &Graph, value: Value, statistics: &Statistics) -> Option<V
 }
 
 /// From the sums that each sample gave for `count` channels.
-fn averaged(samples: &[&[f32]], count: usize, channels: &[Channel]) -> Sensitivity {
+fn averaged(samples: &[&[f32]], count: usize, channels: &[Channel], least_tail_share: f64) -> Sensitivity {
     let mean = |term: &dyn Fn(&[f32]) -> f64| samples.iter().map(|sums| term(sums)).sum::<f64>() / samples.len() as f64;
     let mut gains: Vec<f64> = (0..count).map(|channel| mean(&|sums| sums[channel].into())).collect();
     let variance = |at: usize| channels.get(at).map_or(1.0, Channel::variance);
@@ -96,7 +103,14 @@ fn averaged(samples: &[&[f32]], count: usize, channels: &[Channel]) -> Sensitivi
     };
     let has_trial = samples[0].len() > count;
     let coherences = channels.iter().enumerate().filter(|_| has_trial).map(coherence).collect();
-    Sensitivity { gains, coherences }
+    let tails = |at: usize| {
+        [4, 6].map(|vector| {
+            let [weighted, plain] = [vector, vector + 1].map(|vector| mean(&|sums| sums[vector * count + at].into()));
+            if plain > 0.0 { (weighted / plain / gains[at]).max(least_tail_share) } else { 1.0 }
+        })
+    };
+    let tail_gains = (0..count).filter(|_| has_trial).map(tails).collect();
+    Sensitivity { gains, coherences, tail_gains }
 }
 
 /// Of the values above 0, or else 0.

@@ -22,8 +22,10 @@ use crate::{Context, Decision, Result, Statistics};
 #[derive(Clone, Default)]
 pub struct Sensitivity {
     pub gains: Vec<f64>,
-    /// Empty if they are not known.
+    /// Empty if they are not known, as the next are.
     pub coherences: Vec<f64>,
+    /// How many times its gain the large elements of a channel have, below 0 and above. PReLU and SiLU discard much of the first.
+    pub tail_gains: Vec<[f64; 2]>,
 }
 
 /// Gives `statistics` the gains of the values that may be rounded. Tells whether they were measured: only then do they
@@ -41,7 +43,7 @@ pub fn add_gains(
         true => measured::sensitivities(graph, decisions, statistics, context)?,
         false => estimate::gains(graph, statistics)
             .into_iter()
-            .map(|gains| Sensitivity { gains, coherences: vec![] })
+            .map(|gains| Sensitivity { gains, ..Sensitivity::default() })
             .collect(),
     };
     statistics.set_sensitivities(gains);

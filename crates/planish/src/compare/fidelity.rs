@@ -38,6 +38,7 @@ pub(crate) struct Tally {
     noise: f64,
     /// The sum of the squares of each sample's noise.
     noise_squares: f64,
+    last_noise: f64,
     rows: usize,
     agreeing_rows: usize,
 }
@@ -75,6 +76,7 @@ impl Tally {
             noise += (want - got).powi(2);
         }
         (self.noise, self.noise_squares) = (self.noise + noise, self.noise_squares + noise * noise);
+        self.last_noise = noise;
         if classes > 1 {
             let rows = expected.chunks(classes).zip(actual.chunks(classes));
             self.rows += rows.len();
@@ -109,13 +111,13 @@ impl Tally {
 
     /// The SQNR if the noise were so many of its standard errors larger.
     pub fn cautious_sqnr(&self, errors: f64) -> f64 {
-        decibels(self.signal(), self.noise + errors * self.standard_error() * self.samples as f64)
+        let spread = (self.noise_squares - self.noise.powi(2) / self.samples as f64).max(0.0).sqrt();
+        decibels(self.signal(), self.noise + errors * spread)
     }
 
-    /// Of [`Tally::noise_per_sample`].
-    pub fn standard_error(&self) -> f64 {
-        let samples = self.samples.max(1) as f64;
-        (self.noise_squares - self.noise.powi(2) / samples).max(0.0).sqrt() / samples
+    /// Of the sample that was added last. Infinite if an error was not a number.
+    pub fn last_noise(&self) -> f64 {
+        if self.last_noise.is_nan() { f64::INFINITY } else { self.last_noise }
     }
 
     pub fn finish(&self, output: &str) -> Fidelity {

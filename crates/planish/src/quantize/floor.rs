@@ -48,29 +48,19 @@ pub(super) struct WorstOutput {
     pub output: String,
     /// As in [`Verdict`].
     noises: Vec<f64>,
-    held_back_db: HeldBack,
-}
-
-/// The least SQNR among the outputs, on the samples that were held back.
-#[derive(Clone, Copy)]
-struct HeldBack {
-    found: f64,
-    /// If the noise there were a standard error less.
-    at_best: f64,
-}
-
-impl HeldBack {
-    const PERFECT: Self = Self { found: f64::INFINITY, at_best: f64::INFINITY };
-
-    fn least(self, other: Self) -> Self {
-        Self { found: self.found.min(other.found), at_best: self.at_best.min(other.at_best) }
-    }
+    /// On each sample that was held back, the sum of the outputs' ratios of noise to signal.
+    held_back_noises: Vec<f64>,
 }
 
 impl WorstOutput {
-    /// A few held-back samples may owe their noise to one of them. So a lead there counts only if chance cannot explain it.
+    /// The noise of a few samples is often that of one among them, and so a matter of luck. So a model wins only if it also
+    /// has less on most samples, by a standard deviation of the sign test.
     pub fn beats(&self, other: &Self) -> bool {
-        self.held_back_db.found > other.held_back_db.at_best
+        let pairs = || self.held_back_noises.iter().zip(&other.held_back_noises);
+        let (won, lost) =
+            (pairs().filter(|(a, b)| a < b).count() as f64, pairs().filter(|(a, b)| a > b).count() as f64);
+        let [own, theirs] = [self, other].map(|model| model.held_back_noises.iter().sum::<f64>());
+        own < theirs && won - lost > (won + lost).sqrt()
     }
 }
 
@@ -112,9 +102,9 @@ impl<'a> Floor<'a> {
             carried => carried?,
         };
         let noises = worst.noises.iter().zip(&carried.noises).map(|(&reset, &carried)| reset.max(carried)).collect();
-        let held_back_db = worst.held_back_db.least(carried.held_back_db);
+        let held_back_noises = [&worst.held_back_noises[..], &carried.held_back_noises].concat();
         let carried = WorstOutput { output: format!("{}, as a stream,", carried.output), ..carried };
-        Ok(WorstOutput { noises, held_back_db, ..if carried.sqnr_db < worst.sqnr_db { carried } else { worst } })
+        Ok(WorstOutput { noises, held_back_noises, ..if carried.sqnr_db < worst.sqnr_db { carried } else { worst } })
     }
 
     fn read_one_way(&self, other: &Pool<Runner>, holdout: Option<Holdout>, stream: bool) -> Result<WorstOutput> {
@@ -124,10 +114,12 @@ impl<'a> Floor<'a> {
             Ok::<_, Error>(Pool::new(runner))
         };
         let [mut all, mut held_back] = [(); 2].map(|()| Tallies::new(self.source, self.samples));
+        let mut of_each = vec![];
         let count = |position, sample: Vec<Tensor>, [wanted, got]: [Vec<Tensor>; 2]| {
             all.add(&sample, &wanted, &got);
             if holdout.is_some_and(|holdout| holdout.holds_back(position)) {
                 held_back.add(&sample, &wanted, &got);
+                of_each.push((0..held_back.len()).map(|at| held_back.tally(at).last_noise()).collect::<Vec<_>>());
             }
         };
         let pass = SideBySide { source: self.source, samples: self.samples, stream, task: "judging" };
@@ -139,7 +131,7 @@ impl<'a> Floor<'a> {
             sqnr_db: f64::INFINITY,
             output: String::new(),
             noises: vec![0.0; all.len()],
-            held_back_db: HeldBack::PERFECT,
+            held_back_noises: vec![0.0; of_each.len()],
         };
         for (at, metric, tally) in all.telling() {
             let noise = tally.noise_per_sample().max(held_back.tally(at).noise_per_sample());
@@ -154,11 +146,9 @@ impl<'a> Floor<'a> {
                 }
                 _ => decibels(signal, noise),
             };
-            let unseen = held_back.tally(at);
-            worst.held_back_db = worst.held_back_db.least(HeldBack {
-                found: decibels(signal, unseen.noise_per_sample()),
-                at_best: decibels(signal, unseen.noise_per_sample() - unseen.standard_error()),
-            });
+            for (sum, noises) in worst.held_back_noises.iter_mut().zip(&of_each) {
+                *sum += noises[at] / signal.max(f64::MIN_POSITIVE);
+            }
             tracing::info!("floor: {} keeps {sqnr_db:.1} dB", describe(self.source, metric));
             worst.noises[at] = 10f64.powf(-sqnr_db / 10.0);
             if sqnr_db < worst.sqnr_db {
