@@ -26,36 +26,60 @@ const SPARE_NOISE: f64 = 0.05;
 const MAX_SPARE_NOISE: f64 = 0.02;
 const MAX_SPARE_STRETCH: f64 = 2.0;
 
-/// The range for 255 steps of each value that has one.
-pub fn chosen_ranges(graph: &Graph, statistics: &Statistics) -> Vec<Option<Range>> {
-    let (costs, bounds) = (clipping_costs(graph), saturation::bounds(graph));
-    // With what rounding to it costs.
-    let best_range = |value: Value| {
-        let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
-        let is_free = statistics.range(value).is_some() && !is_picture;
-        let rounded = is_free.then(|| RoundedValue::of(value, costs[value.index()], statistics))??;
-        let histogram = rounded.pooled(&rounded.whole, &vec![1.0; rounded.gains.len()]);
-        let stretch = if statistics.has_halves() { rounded.needed_stretch() } else { 1.0 };
-        // All samples together reach further than half of them did, and so need only half of that.
-        let range = rounded.best_range(&histogram).times(stretch.sqrt());
-        Some((range, histogram.rounding_cost(range.width())))
-    };
-    let best_ranges: Vec<_> = graph.values().collect::<Vec<_>>().into_par_iter().map(best_range).collect();
-    let all_noise: f64 = best_ranges.iter().flatten().map(|(_, noise)| noise).sum();
+/// For each value.
+pub struct TunedRanges {
+    /// For 255 steps.
+    pub ranges: Vec<Option<Range>>,
+    values: Vec<TunedValue>,
+}
 
-    let with_room = |(value, best): (Value, Option<(Range, f64)>)| {
-        let seen = statistics.range(value)?;
-        let Some((range, noise)) = best else { return Some(seen) };
-        let spare = all_noise * (SPARE_NOISE / statistics.elements(graph, value).sqrt()).min(MAX_SPARE_NOISE);
-        let stretch = if noise > 0.0 { (1.0 + spare / noise).sqrt().min(MAX_SPARE_STRETCH) } else { 1.0 };
-        Some(
-            range
-                .times(stretch as f32)
-                .clipped_to(bounds[value.index()].union(seen))
-                .clipped_to(statistics.limits(value)),
-        )
-    };
-    graph.values().zip(best_ranges).map(with_room).collect()
+struct TunedValue {
+    /// The noise of rounding it to a range of width 1.
+    rounding_cost: f64,
+    elements: f64,
+    /// No range need reach beyond these.
+    bounds: Range,
+}
+
+impl TunedRanges {
+    pub fn of(graph: &Graph, statistics: &Statistics) -> Self {
+        let (costs, saturations) = (clipping_costs(graph), saturation::bounds(graph));
+        let tune = |value: Value| {
+            let mut tuned =
+                TunedValue { rounding_cost: 0.0, elements: statistics.elements(graph, value), bounds: Range::ALL };
+            let Some(seen) = statistics.range(value) else { return (None, tuned) };
+            let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
+            let rounded = RoundedValue::of(value, costs[value.index()], statistics).filter(|_| !is_picture);
+            let Some(rounded) = rounded else { return (Some(seen), TunedValue { bounds: seen, ..tuned }) };
+
+            let histogram = rounded.pooled(&rounded.whole, &vec![1.0; rounded.gains.len()]);
+            tuned.rounding_cost = histogram.rounding_cost(1.0);
+            tuned.bounds = saturations[value.index()].union(seen).clipped_to(statistics.limits(value));
+            let stretch = if statistics.has_halves() { rounded.needed_stretch() } else { 1.0 };
+            // All samples together reach further than half of them did, and so need only half of that.
+            (Some(rounded.best_range(&histogram).times(stretch.sqrt()).clipped_to(tuned.bounds)), tuned)
+        };
+        let (ranges, values) = graph.values().collect::<Vec<_>>().into_par_iter().map(tune).unzip();
+        Self { ranges, values }
+    }
+
+    /// Widens the `ranges` of groups of values that share a scale. A group is known by its `root`, a value's index.
+    pub fn add_spare_room(&self, root: impl Fn(usize) -> usize, ranges: &mut [Range]) {
+        let (mut noises, mut elements) = (vec![0.0; ranges.len()], vec![1f64; ranges.len()]);
+        let mut bounds = vec![Range::ALL; ranges.len()];
+        for (index, value) in self.values.iter().enumerate() {
+            let group = root(index);
+            noises[group] += value.rounding_cost * ranges[group].width().powi(2);
+            elements[group] = elements[group].max(value.elements);
+            bounds[group] = bounds[group].clipped_to(value.bounds);
+        }
+        let all_noise: f64 = noises.iter().sum();
+        for (group, range) in ranges.iter_mut().enumerate().filter(|&(group, _)| noises[group] > 0.0) {
+            let spare = all_noise * (SPARE_NOISE / elements[group].sqrt()).min(MAX_SPARE_NOISE);
+            let stretch = (1.0 + spare / noises[group]).sqrt().min(MAX_SPARE_STRETCH);
+            *range = range.times(stretch as f32).clipped_to(bounds[group].union(*range));
+        }
+    }
 }
 
 /// What is known of a value whose channels share one scale.

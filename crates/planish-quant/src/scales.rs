@@ -6,15 +6,19 @@
 //!
 //! A value has one scale for the int8 nodes that touch it and one for the int16 nodes. The two are solved apart.
 
-use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantParams, QuantRule, Value};
+use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantParams, QuantRule, UnaryOp, Value};
 
-use crate::{Context, Decision, Error, Range, Result, Statistics, clipping, decide, saturation, scores, weights};
+use crate::clipping::TunedRanges;
+use crate::{Context, Decision, Error, Range, Result, Statistics, decide, saturation, scores, weights};
 
 /// XNNPACK refuses an op that multiplies its integer result by 256 or more.
 const MAX_MULTIPLIER: f32 = 128.0;
 
 /// Widening a group can widen a later one, which a same-scale op may tie to an earlier one. This ends such a cycle.
 const MAX_SWEEPS: usize = 16;
+
+/// Steps so much coarser would double the noise of the other half, and so gain nothing.
+const MAX_ALIGNING: f32 = std::f32::consts::SQRT_2;
 
 /// 16 bits can spare one, for inputs that go further than the samples did.
 const HEADROOM: f32 = 2.0;
@@ -27,8 +31,8 @@ pub struct Scales {
 impl Scales {
     pub fn solve(graph: &Graph, decisions: &[Decision], statistics: &Statistics, context: &Context) -> Result<Self> {
         let seen = || graph.values().map(|value| statistics.range(value));
-        let mut narrow: Vec<_> =
-            if context.effort.tunes_ranges() { clipping::chosen_ranges(graph, statistics) } else { seen().collect() };
+        let tuned = context.effort.tunes_ranges().then(|| TunedRanges::of(graph, statistics));
+        let mut narrow: Vec<_> = tuned.as_ref().map_or_else(|| seen().collect(), |tuned| tuned.ranges.clone());
         let roomy =
             |(range, bounds): (Option<Range>, Range)| range.map(|range| range.times(HEADROOM).clipped_to(bounds));
         let mut wide: Vec<_> = seen().zip(saturation::bounds(graph)).map(roomy).collect();
@@ -40,8 +44,8 @@ impl Scales {
             }
         }
         Ok(Self {
-            int8: Groups::solve(graph, decisions, DType::I8, context.symmetric, narrow)?,
-            int16: Groups::solve(graph, decisions, DType::I16, false, wide)?,
+            int8: Groups::solve(graph, decisions, DType::I8, context.symmetric, tuned.as_ref(), narrow)?,
+            int16: Groups::solve(graph, decisions, DType::I16, false, None, wide)?,
         })
     }
 
@@ -74,6 +78,7 @@ impl Groups {
         decisions: &[Decision],
         dtype: DType,
         symmetric: bool,
+        tuned: Option<&TunedRanges>,
         mut ranges: Vec<Option<Range>>,
     ) -> Result<Self> {
         let params = Range::ZERO.params(dtype, 0.0, symmetric);
@@ -102,6 +107,10 @@ impl Groups {
             }
         }
         scales.cover(&ranges, offers);
+        if let Some(tuned) = tuned {
+            scales.add_spare_room(tuned);
+            scales.align_grids(&nodes);
+        }
         scales.bound_multipliers(graph, &nodes)?;
         Ok(scales)
     }
@@ -190,6 +199,32 @@ impl Groups {
             let group = self.group(value.index());
             if !group.pinned && group.range.is_covered_by(params) {
                 (group.params, group.pinned) = (params, true);
+            }
+        }
+    }
+
+    fn add_spare_room(&mut self, tuned: &TunedRanges) {
+        let mut ranges: Vec<Range> = self.groups.iter().map(|group| group.range).collect();
+        tuned.add_spare_room(|index| self.root(index), &mut ranges);
+        for (group, range) in
+            self.groups.iter_mut().zip(ranges).filter(|(group, range)| !group.pinned && group.range != *range)
+        {
+            (group.range, group.params) = (range, range.params(self.dtype, 0.0, self.symmetric));
+        }
+    }
+
+    /// PReLU leaves about half of its input as it is. That half is not rounded again if a step of the input is a whole number
+    /// of the result's.
+    fn align_grids(&mut self, nodes: &[&Node]) {
+        let symmetric = self.symmetric;
+        let is_leaky =
+            |node: &&&Node| matches!(node.op, Op::Binary(BinaryOp::Prelu) | Op::Unary(UnaryOp::LeakyRelu { .. }));
+        for node in nodes.iter().filter(is_leaky) {
+            let input_scale = self.params(node.inputs[0]).scale;
+            let group = self.group(node.result().index());
+            let aligned = input_scale / (input_scale / group.params.scale).floor();
+            if !group.pinned && aligned <= MAX_ALIGNING * group.params.scale {
+                group.params = group.range.params(group.params.dtype, aligned, symmetric);
             }
         }
     }

@@ -168,3 +168,13 @@ fn a_range_from_few_values_gets_room_for_larger_ones() {
     let reach = 255.0 * grid(&quantize(&float, &samples).graph, "dense").0 / 1.5f32.powi(9);
     assert!((1.2..1.8).contains(&reach), "{reach}");
 }
+
+#[test]
+fn a_leaky_relu_does_not_round_positive_values_again() {
+    let mut net = Net::new();
+    let x = net.input("x", &[64, 1]);
+    let y = net.node("leaky", Op::Unary(UnaryOp::LeakyRelu { alpha: 0.1.into() }), &[x]);
+    let float = net.finish(&[y]);
+    let graph = quantize(&float, &samples(&float, &[(-2.0, 1.0)])).graph;
+    assert_eq!(grid(&graph, "quantize").0, 2.0 * grid(&graph, "leaky_relu").0);
+}
