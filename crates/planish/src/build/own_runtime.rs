@@ -24,7 +24,8 @@ pub(super) fn advice(
 ) -> Result<Option<String>> {
     let asked = &options.quantize;
     let is_plain_int8 = matches!(asked.recipe, Recipe::Default | Recipe::Int8) && options.calibration.is_some();
-    let has_choice = source.runtime == Runtime::LiteRt && asked.device.is_none() && options.code.target != Target::Wasm32;
+    let has_choice =
+        source.runtime == Runtime::LiteRt && asked.device.is_none() && options.code.target != Target::Wasm32;
     let is_accurate = report.outputs.iter().all(|output| output.sqnr_db >= PLENTY_DB);
     if !is_plain_int8 || !has_choice || (is_accurate && report.after.latency_us <= report.before.latency_us) {
         return Ok(None);
