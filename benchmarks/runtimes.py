@@ -151,7 +151,7 @@ def mnn(model: Path, inputs: Inputs) -> Runtime:
     with tempfile.TemporaryDirectory() as folder:
         converted = Path(folder) / "model.mnn"
         # It may crash on a model that it cannot take, so another process tries first.
-        trial = multiprocessing.get_context("fork").Process(target=try_mnn, args=(model, converted, inputs))
+        trial = multiprocessing.get_context("fork").Process(target=try_mnn, args=(model.absolute(), converted, inputs))
         trial.start()
         trial.join()
         if trial.exitcode:
@@ -164,6 +164,7 @@ def try_mnn(model: Path, converted: Path, inputs: Inputs) -> None:
 
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    os.chdir(converted.parent)  # It leaves a file of its own there.
     _tools.mnnconvert(["", "-f", model.suffix[1:].upper(), "--modelFile", str(model), "--MNNModel", str(converted)])
     start_mnn(converted, inputs).run()
 
