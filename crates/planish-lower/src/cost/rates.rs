@@ -53,13 +53,14 @@ impl Rates {
             Goal::Speed => (CLOCK, MULTIPLIES_PER_CYCLE * cpu.lanes() as f64, 16.0, 5.0),
         };
         let [int8, int16] = target.integer_speedups;
-        // Integers take Winograd's algorithm only where they are widened to 16 bits anyway.
-        let widens_bytes = cpu.has_dot(Dot::I16Pairs) && !cpu.has_dot(Dot::U8S8Quads) && !cpu.has_dot(Dot::S8Quads);
+        // Winograd's algorithm multiplies integers of 16 bits. To beat dots of bytes, it needs a fused instruction.
+        let has_quads = cpu.has_dot(Dot::U8S8Quads) || cpu.has_dot(Dot::S8Quads);
+        let has_short_pairs = cpu.has_dot(Dot::I16Pairs) && (target.fuses_i16_pairs || !has_quads);
         let (peak, is_native) = (clock * multiplies, target.goal == Goal::Speed);
         let operations = if is_native { peak } else { 2.0 * peak };
         let speed = |gain: f64, winograd| Speed { products: gain * peak, taps: 0.75 * peak, operations, winograd };
         Self {
-            speeds: [speed(1.0, is_native), speed(int8, widens_bytes), speed(int16, false)],
+            speeds: [speed(1.0, is_native), speed(int8, has_short_pairs), speed(int16, false)],
             bytes: clock * bytes,
             large_weight_bytes: clock * large_weight_bytes,
             launch: 40.0 / clock,
@@ -120,7 +121,8 @@ impl Rates {
             let (rows, repeats) = ((patches / images.max(1)) as f64, product.repeats * images as f64);
             let transformed = Product { rows, matrices: points as f64, repeats, ..*product };
             let [inputs, outputs] = [product.inputs, product.outputs].map(|n| n.next_multiple_of(self.output_lanes));
-            // Transformed integer weights take 16 bits.
+            // Transformed integers take 16 bits.
+            let speed = if precision == Precision::F32 { speed } else { self.speed(Precision::Int16x8) };
             let time = self.product_time(&transformed, speed, precision.weight_bytes().max(2.0))
                 + (patches * points * (5 * inputs + 7 * outputs)) as f64 / speed.operations;
             (size, time)

@@ -20,7 +20,7 @@
 use std::ops::Range;
 
 use planish_ir::{DType, Size, Tensor};
-use planish_kernel::{Dot, Elem};
+use planish_kernel::Elem;
 
 use super::part::{ROWS, open, part};
 use super::tasks::Stage;
@@ -92,9 +92,7 @@ impl Conv {
         let is_supported = match contraction.scheme {
             _ if taps != [3, 3] && !is_fixed_float => false,
             Scheme::Plain | Scheme::F32Pairs => filter.dtype().is_float(),
-            Scheme::I16Pairs => {
-                filter.dtype() == DType::I8 && contraction.dtype.is_8_bit() && !plan.cpu.has_dot(Dot::U8S8Quads)
-            }
+            Scheme::I16Pairs => filter.dtype() == DType::I8 && contraction.dtype.is_8_bit(),
             _ => false,
         };
         let (contraction, filter, bias) = (contraction.clone(), filter.clone(), bias.clone());

@@ -93,7 +93,7 @@ impl Scheme {
         let mut fastest_first = cpu.target().dots.iter().flat_map(|&dot| Scheme::of_dot(dot)).copied();
         let direct = fastest_first.find(|scheme| scheme.microkernel().suits(layer)).unwrap_or(Scheme::Plain);
         // Winograd's algorithm needs 16-bit inputs, and may gain more than a faster step does.
-        let with_patches = integer_winograd_time(cpu, &layer.product);
+        let with_patches = integer_winograd_time(cpu, &layer.product).filter(|_| layer.is_bytes);
         let gains_more = with_patches.is_some_and(|time| time < direct_integer_time(cpu, direct, &layer.product));
         if gains_more { Scheme::I16Pairs } else { direct }
     }

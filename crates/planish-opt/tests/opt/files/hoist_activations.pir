@@ -9,8 +9,16 @@ func @main(%x: f32[1,2,3,1]) {
   %two = const f32[] [2.0]
   %doubled = mul %relu, %two
   %slopes = const f32[2] [1.0,2.0]
-  %stays = mul %doubled, %slopes
-  return %stays
+  %scaled = mul %doubled, %slopes
+  return %scaled
+}
+// The factors belong to an axis that the transpose moves.
+func @stays(%x: f32[2,2]) {
+  %curve = tanh %x
+  %turned = transpose %curve {perm=[1,0]}
+  %factors = const f32[2] [1.0,2.0]
+  %y = mul %turned, %factors
+  return %y
 }
 // expect:
 // func @main(%x: f32[1,2,3,1]) {
