@@ -66,7 +66,7 @@ pub struct Choices {
 
 pub fn plan_with(graph: &Graph, cpu: Cpu, choices: &Choices) -> Result<Plan, Error> {
     require_bounded_shapes(graph)?;
-    let mut plan = plan::steps::write_steps(graph, cpu)?;
+    let mut plan = plan::steps::write_steps(graph, cpu, &choices.compact_layers)?;
     plan::compact::make_compact(&mut plan, &choices.compact_layers);
     plan::sharing::tie_tables(&mut plan);
     schedule::schedule(&mut plan, choices.threads);

@@ -31,7 +31,7 @@ pub fn layer_time(cpu: Cpu, graph: &Graph, node: &Node, arithmetic: Arithmetic) 
     let [read, written] = [node.inputs[0], node.result()].map(|value| elements(graph.ty(value)));
     let operations = rates.speed(Precision::F32).operations;
     let converting = if arithmetic == Arithmetic::Float { 0.0 } else { ROUNDING * read + SCALING * written };
-    // A depthwise layer multiplies floats either way.
+    // A depthwise layer is taken to multiply floats either way, as it does on most CPUs.
     let [product] = work.products[..] else { return rates.time(&work) + converting / operations };
     let (multiplying, input_size) = match arithmetic {
         Arithmetic::Float => (float_time(cpu, graph, node, &product), 4.0),

@@ -1,5 +1,7 @@
 //! Reads a convolution, a dense layer or a matrix product, and picks the kind of kernel for it.
 
+use std::collections::BTreeSet;
+
 use planish_ir::{DType, Dynamic, Graph, MIN_NARROW_WEIGHTS, Node, Op, OpenWindowAxis, Tensor, Value, Window};
 use planish_kernel::{Cpu, Elem, Goal};
 
@@ -45,7 +47,8 @@ pub(crate) fn window_axes(graph: &Graph, window: &Window, input: Value, kernel: 
 }
 
 impl<'g> WeightedOp<'g> {
-    pub fn of(graph: &'g Graph, node: &Node, cpu: Cpu) -> Option<WeightedOp<'g>> {
+    /// A layer that is among `compact_layers` takes no kernel whose speed comes from larger weights.
+    pub fn of(graph: &'g Graph, node: &Node, cpu: Cpu, compact_layers: &BTreeSet<String>) -> Option<WeightedOp<'g>> {
         let (window, groups, zero_point) = match &node.op {
             Op::Conv { window, groups, input_zero_point } => (Some(window), *groups, *input_zero_point),
             Op::Dense { input_zero_point } | Op::MatMul { input_zero_point } => (None, 1, *input_zero_point),
@@ -63,6 +66,7 @@ impl<'g> WeightedOp<'g> {
         let mut bias = filter.and(node.inputs.get(2)).and_then(|&bias| graph.constant(bias));
         let scales = node.inputs.get(3).and_then(|&scales| graph.constant(scales));
         let is_depthwise = groups > 1 && groups == w[0] && w[w.len() - 1] == 1;
+        let is_compact = compact_layers.contains(&*node.name);
         let kind = match filter {
             Some(steps) if let Some(scales) = scales => {
                 KernelKind::Contraction(Scheme::scaled(steps.dtype(), w[w.len() - 1] / scales.dims()[1]))
@@ -73,7 +77,7 @@ impl<'g> WeightedOp<'g> {
             Some(filter) if is_depthwise => {
                 let is_exact = |bias| dtype.is_float() || largest_sum(filter, bias, dtype, zero_point) <= EXACT_IN_F32;
                 let sum = match quad_storage(cpu, dtype, &axes[axes.len() - 1]) {
-                    Some(storage) if filter.dtype() == DType::I8 => DepthwiseSum::Quads(storage),
+                    Some(storage) if filter.dtype() == DType::I8 && !is_compact => DepthwiseSum::Quads(storage),
                     _ if dtype.is_float() || (cpu.target().goal == Goal::Speed && is_exact(None)) => {
                         DepthwiseSum::Floats
                     }
@@ -83,8 +87,12 @@ impl<'g> WeightedOp<'g> {
                 KernelKind::Depthwise(sum)
             }
             Some(filter) if dtype.is_integer() => {
-                let (is_bytes, headroom) = (filter.dtype() == DType::I8 && dtype.is_8_bit(), Headroom::of(cpu, filter));
-                let product = Product::of_layer(graph, node, &|dim| dim.size().typical());
+                let is_bytes = filter.dtype() == DType::I8 && dtype.is_8_bit();
+                let headroom =
+                    Headroom::of(cpu, filter).min(if is_compact { Headroom::Pairs } else { Headroom::Octets });
+                let mut product = Product::of_layer(graph, node, &|dim| dim.size().typical());
+                let may_take_patches = || !is_compact && Winograd::new(Winograd::LARGEST, [3, 3]).is_exact_for(filter);
+                product.image = product.image.filter(|_| is_bytes && may_take_patches());
                 KernelKind::Contraction(Scheme::for_integers(cpu, &IntegerLayer { is_bytes, headroom, product }))
             }
             _ => KernelKind::Contraction(Scheme::Plain),

@@ -7,6 +7,8 @@
 //! In `relu -> conv`, an int8 convolution with padding on AVX2 wants 16-bit values inside a border of zeros. The kernel that
 //! ends in the `relu` then stores straight into the middle of such a buffer.
 
+use std::collections::BTreeSet;
+
 use planish_ir::{Graph, Op, Size, Value};
 use planish_kernel::Cpu;
 
@@ -83,7 +85,7 @@ impl LayoutPreference {
 }
 
 /// The preference for each value, by [`Value::index`].
-pub(crate) fn preferences(graph: &Graph, cpu: Cpu) -> Vec<LayoutPreference> {
+pub(crate) fn preferences(graph: &Graph, cpu: Cpu, compact_layers: &BTreeSet<String>) -> Vec<LayoutPreference> {
     let mut preferences = vec![LayoutPreference::Anywhere; graph.value_count()];
     for (index, port) in graph.outputs().iter().enumerate() {
         preferences[port.value.index()].join(LayoutPreference::Output(index));
@@ -91,7 +93,7 @@ pub(crate) fn preferences(graph: &Graph, cpu: Cpu) -> Vec<LayoutPreference> {
     let data_sizes = graph.data_symbols();
     for node in graph.nodes().iter().rev() {
         let whole = node.result();
-        let preference = match (&node.op, WeightedOp::of(graph, node, cpu)) {
+        let preference = match (&node.op, WeightedOp::of(graph, node, cpu, compact_layers)) {
             (_, Some(layer)) if layer.needs_constraint() => LayoutPreference::Require(layer.constraint()),
             (_, Some(layer)) => layer.constraint().storage.map_or(LayoutPreference::Anywhere, LayoutPreference::Prefer),
             (Op::Reshape { .. } | Op::Transpose { .. }, _) => match &preferences[whole.index()] {

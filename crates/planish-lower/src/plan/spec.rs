@@ -1,6 +1,6 @@
 //! What one kernel computes. A spec holds no weights and no addresses, so equal layers share their code.
 
-use planish_ir::{BinaryOp, DType, Extreme, Float, Op, OpenWindowAxis, ReduceOp, Rounding, Size, Symbol};
+use planish_ir::{BinaryOp, DType, Extreme, Float, Op, OpenWindowAxis, ReduceOp, Rounding, Size, Symbol, Tensor};
 use planish_kernel::Elem;
 
 use crate::{BlockPanels, Extent, PackedTable, RoundedRows, Scheme, Tile};
@@ -300,6 +300,12 @@ impl Winograd {
         }
         let rank = |point: usize| (!(SHARED.contains(&(point / 6)) && SHARED.contains(&(point % 6))), point);
         (0..36).filter(|&other| rank(other) < rank(row * 6 + column)).count()
+    }
+
+    /// Whether every sum of bytes by these weights survives the power of two in the [denominator](Self::denominator).
+    pub(crate) fn is_exact_for(self, filter: &Tensor) -> bool {
+        let limit = 1 << (31 - self.denominator().trailing_zeros());
+        filter.heaviest_filter().is_some_and(|sum| 255 * sum < limit)
     }
 
     /// What makes the factors that transform weights whole. Integer results come out times this.

@@ -108,11 +108,8 @@ impl Conv {
         if self.is_float() { (DType::F32, DType::F32) } else { (DType::I16, DType::I32) }
     }
 
-    /// Whether every sum survives the power of two in its scale.
     fn is_exact(&self, size: usize) -> bool {
-        let limit = 1 << (31 - Winograd::new(size, self.taps).denominator().trailing_zeros());
-
-        self.is_float() || self.filter.heaviest_filter().is_some_and(|sum| 255 * sum < limit)
+        self.is_float() || Winograd::new(size, self.taps).is_exact_for(&self.filter)
     }
 
     /// What each tap adds to each point: the transform of one filter for each tap, in which only that tap is 1.

@@ -54,6 +54,7 @@ pub(crate) struct IntegerLayer {
     /// Whether inputs and weights have 8 bits. Otherwise they fit 16.
     pub is_bytes: bool,
     pub headroom: Headroom,
+    /// It has an image only if the layer may take Winograd's algorithm.
     pub product: Product,
 }
 
@@ -93,7 +94,7 @@ impl Scheme {
         let mut fastest_first = cpu.target().dots.iter().flat_map(|&dot| Scheme::of_dot(dot)).copied();
         let direct = fastest_first.find(|scheme| scheme.microkernel().suits(layer)).unwrap_or(Scheme::Plain);
         // Winograd's algorithm needs 16-bit inputs, and may gain more than a faster step does.
-        let with_patches = integer_winograd_time(cpu, &layer.product).filter(|_| layer.is_bytes);
+        let with_patches = integer_winograd_time(cpu, &layer.product);
         let gains_more = with_patches.is_some_and(|time| time < direct_integer_time(cpu, direct, &layer.product));
         if gains_more { Scheme::I16Pairs } else { direct }
     }

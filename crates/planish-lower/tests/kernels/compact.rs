@@ -76,6 +76,19 @@ fn compact_layers_take_no_more_room_than_their_weights() {
 }
 
 #[test]
+fn compact_layers_still_multiply_bytes() {
+    let light = |case: &mut Case| {
+        let (x, weights) = (case.input(DType::I8, &[1, 16, 16, 64]), vec![31i8; 48 * 9 * 64]);
+        vec![conv(case, x, Tensor::new([48, 3, 3, 64], weights), 1, 1)]
+    };
+    let graph = sample(0, &light).graph;
+    for (cpu, scheme) in [(Cpu::Avx2, "u8-s8-pairs"), (Cpu::Avx512Vnni, "u8-s8-quads")] {
+        let kernels = compile(&graph, cpu, all_layers(&graph)).kernels;
+        assert!(kernels.iter().any(|kernel| kernel.name.starts_with(scheme)), "{cpu}");
+    }
+}
+
+#[test]
 fn the_budget_goes_to_the_layer_with_the_most_pixels() {
     let two_layers = |case: &mut Case| {
         let layer = |side: usize| {

@@ -1,6 +1,6 @@
 //! Layers large enough to be cut up: into bands, into tasks, and by Winograd's algorithm.
 
-use planish_ir::{DType, Op, Padding, Value, Window};
+use planish_ir::{DType, Op, Padding, Tensor, Value, Window};
 use planish_kernel::Cpu;
 use planish_lower::{Anchor, Plan, Spec};
 
@@ -89,6 +89,22 @@ fn winograd_serves_lines_and_wider_filters() {
     assert_eq!(Vec::from_iter(forms), [[1, 3], [1, 7], [3, 1], [3, 5], [5, 1], [5, 5], [7, 1]]);
     check_planned(24, &[Cpu::Avx2], 1, build);
     check_planned(3, &[Cpu::Avx512Vnni, Cpu::Neon, Cpu::WasmSimd], 1, build);
+}
+
+#[test]
+fn bytes_take_winograd_with_vnni_unless_their_sums_are_too_heavy() {
+    let conv = |case: &mut Case, filter: Tensor| {
+        let inputs = [case.input(DType::I8, &[1, 18, 18, filter.dims()[3]]), case.builder.add_constant(filter)];
+        vec![case.push(Op::Conv { window: Window::unit(2), groups: 1, input_zero_point: -128 }, &inputs)]
+    };
+    let light = |case: &mut Case| {
+        let filter = case.tensor(DType::I8, &[48, 3, 3, 64]);
+        conv(case, filter)
+    };
+    let heavy = |case: &mut Case| conv(case, Tensor::new([48, 3, 3, 128], vec![-128i8; 48 * 9 * 128]));
+    assert!(plan(&sample(0, &light).graph, Cpu::Avx2Vnni, 1).to_string().contains("Winograd"));
+    assert!(plan(&sample(0, &heavy).graph, Cpu::Avx2Vnni, 1).to_string().contains("u8-s8-quads"));
+    check_planned(1, &[Cpu::Avx512Vnni], 1, light);
 }
 
 #[test]

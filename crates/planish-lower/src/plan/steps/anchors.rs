@@ -22,7 +22,7 @@ impl<'g> StepWriter<'g> {
             let formula = FormulaWriter::new(self, group, &mut step).finish(result);
             return self.emit(step, Anchor::Elementwise, formula, 0);
         };
-        let mut layer = WeightedOp::of(self.graph, node, self.plan.cpu);
+        let mut layer = WeightedOp::of(self.graph, node, self.plan.cpu, self.compact_layers);
         let is_shared = |filter| self.shared_filters.contains(&identity(filter));
         let correction =
             layer.as_mut().filter(|layer| layer.filter.is_some_and(is_shared)).and_then(WeightedOp::loosen_bias);

@@ -1,6 +1,7 @@
 //! Loops, branches and state. A carried value has one buffer, which the step that computes its next value writes
 //! straight into wherever that is safe.
 
+use std::collections::BTreeSet;
 use std::mem;
 
 use planish_ir::{DType, Failure, Graph, Node, Op, Value};
@@ -19,7 +20,12 @@ struct Handover {
 }
 
 /// The layout preferences of a graph of which only the first `ports` outputs are the caller's buffers.
-pub(super) fn preferences(graph: &Graph, cpu: Cpu, ports: usize) -> Vec<LayoutPreference> {
+pub(super) fn preferences(
+    graph: &Graph,
+    cpu: Cpu,
+    compact_layers: &BTreeSet<String>,
+    ports: usize,
+) -> Vec<LayoutPreference> {
     let own = |preference| {
         if matches!(preference, LayoutPreference::Output(index) if index >= ports) {
             LayoutPreference::Anywhere
@@ -27,7 +33,7 @@ pub(super) fn preferences(graph: &Graph, cpu: Cpu, ports: usize) -> Vec<LayoutPr
             preference
         }
     };
-    layout::preferences(graph, cpu).into_iter().map(own).collect()
+    layout::preferences(graph, cpu, compact_layers).into_iter().map(own).collect()
 }
 
 impl<'g> StepWriter<'g> {
@@ -125,7 +131,7 @@ impl<'g> StepWriter<'g> {
         body.inputs().iter().zip(inputs).for_each(|(port, place)| places[port.value.index()] = vec![place.clone()]);
         let outer = (
             mem::replace(&mut self.graph, body),
-            mem::replace(&mut self.preferences, preferences(body, self.plan.cpu, 0)),
+            mem::replace(&mut self.preferences, preferences(body, self.plan.cpu, self.compact_layers, 0)),
             mem::replace(&mut self.places, places),
             mem::take(&mut self.rounded),
             self.name.clone(),

@@ -10,7 +10,7 @@ mod movement;
 mod ports;
 mod sizes;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use planish_ir::{DType, Graph, Size, Tensor, Value};
@@ -25,7 +25,7 @@ use crate::plan::strided_view::{StridedView, padded_dims};
 use crate::*;
 pub(crate) use blocks::is_block_product;
 
-pub(crate) fn write_steps(whole: &Graph, cpu: Cpu) -> Result<Plan, Error> {
+pub(crate) fn write_steps(whole: &Graph, cpu: Cpu, compact_layers: &BTreeSet<String>) -> Result<Plan, Error> {
     let ports = |side: &[planish_ir::Port]| side.iter().map(|port| describe_port(whole, port)).collect();
     let (inputs, outputs) = (ports(whole.caller_inputs()), ports(whole.caller_outputs()));
     let (buffers, steps, flow, state, tilings, workspace_bytes, sizing, table, first_loose_step) = Default::default();
@@ -49,9 +49,10 @@ pub(crate) fn write_steps(whole: &Graph, cpu: Cpu) -> Result<Plan, Error> {
     let mut writer = StepWriter {
         graph,
         plan,
-        preferences: flow::preferences(graph, cpu, graph.caller_outputs().len()),
+        preferences: flow::preferences(graph, cpu, compact_layers, graph.caller_outputs().len()),
         places: vec![Vec::new(); graph.value_count()],
         is_exact: Vec::new(),
+        compact_layers,
         rounded: HashMap::new(),
         shared_filters: sharing::filters_with_unlike_biases(graph),
         name: "sizes".into(),
@@ -96,6 +97,8 @@ struct StepWriter<'g> {
     places: Vec<Vec<StridedView>>,
     /// As [`Graph::exact_values`].
     is_exact: Vec<bool>,
+    /// As in [`Choices`].
+    compact_layers: &'g BTreeSet<String>,
     /// The values that have been rounded for block products.
     rounded: HashMap<(Value, RoundedRows), StridedView>,
     /// The filters that are packed without a bias.
