@@ -2,15 +2,25 @@
 
 use planish_ir::{Dim, Shape};
 
-use crate::{Input, Layout, limits};
+use crate::labels::is_label_name;
+use crate::{Feed, Layout, limits};
 
-/// For each input, the position in `keys` of its array.
-pub(crate) fn arrays_for(inputs: &[Input], keys: &[String]) -> Result<Vec<usize>, String> {
-    let names: Vec<String> = inputs.iter().map(|input| input.name.clone()).collect();
-    let positions: Vec<String> = (0..inputs.len()).map(|position| format!("arr_{position}")).collect();
+/// For each input, the position in `keys` of its array: by name, by position, or as the only one that `suits` a model's
+/// one input. Other arrays are left out.
+pub(crate) fn arrays_for(feed: &Feed, keys: &[String], suits: impl Fn(usize) -> bool) -> Result<Vec<usize>, String> {
+    let names: Vec<String> = feed.inputs.iter().map(|input| input.name.clone()).collect();
+    let positions: Vec<String> = (0..names.len()).map(|position| format!("arr_{position}")).collect();
     let find = |wanted: &Vec<String>| wanted.iter().map(|name| keys.iter().position(|key| key == name)).collect();
-    let found: Option<Vec<usize>> = [&names, &positions].into_iter().find_map(find);
-    found.filter(|found| found.len() == keys.len()).ok_or_else(|| {
+    let only_candidate = || {
+        let is_labels = |key: &String| is_label_name(key) || feed.label_column.as_ref() == Some(key);
+        let mut candidates: Vec<usize> =
+            (0..keys.len()).filter(|&at| keys.len() == 1 || !is_labels(&keys[at])).collect();
+        if candidates.len() > 1 {
+            candidates.retain(|&at| suits(at));
+        }
+        Some(candidates).filter(|candidates| candidates.len() == 1 && names.len() == 1)
+    };
+    [&names, &positions].into_iter().find_map(find).or_else(only_candidate).ok_or_else(|| {
         format!(
             "found arrays {keys:?}, but the model's inputs are {names:?}; \
              save one array for each in an .npz file, under its name or by position"

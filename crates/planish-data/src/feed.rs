@@ -1,13 +1,14 @@
 //! What a model's inputs want, and the way there from the numbers that a user has.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use planish_ir::{DType, Tensor};
+use planish_ir::{DType, Dim, Tensor};
 
 use crate::bind::{self, Placing};
 use crate::number::Format;
 use crate::preprocessing::{channel_axis, picture_axes};
-use crate::{Input, Preprocessing, Sizes, convert};
+use crate::{Input, Preprocessing, Sizes, Tokenizer, convert};
 
 #[derive(Clone, Debug)]
 pub struct Feed {
@@ -15,8 +16,13 @@ pub struct Feed {
     pub(crate) preprocessing: Preprocessing,
     /// A column of a table that is no feature.
     pub(crate) label_column: Option<String>,
-    /// A table's features, in the model's order; or none, for all.
-    pub(crate) columns: Vec<String>,
+    /// A table's features, in the model's order, by their headings or their numbers from 1; or none, for all.
+    pub columns: Vec<String>,
+    /// Rows from the start of one window of a table to the next, if they do not follow each other.
+    pub window_step: Option<usize>,
+    /// What sound is resampled to, in hertz.
+    pub sample_rate: Option<u32>,
+    pub tokenizer: Option<Arc<Tokenizer>>,
     /// For each input, whether mean, deviation and channel order apply to it.
     is_preprocessed: Vec<bool>,
 }
@@ -31,17 +37,26 @@ impl Feed {
                 "--mean, --std and --bgr are for a model with one input, or for inputs that are pictures".into()
             );
         }
-        let feed = Self { inputs, preprocessing, label_column, columns: vec![], is_preprocessed };
+        let (columns, window_step, sample_rate, tokenizer) = Default::default();
+        let feed =
+            Self { inputs, preprocessing, label_column, columns, window_step, sample_rate, tokenizer, is_preprocessed };
         for (at, input) in feed.inputs.iter().enumerate().filter(|&(at, _)| feed.is_preprocessed[at]) {
-            let channels = input.ty.shape.get(channel_axis(&input.ty.shape)).map_or(Some(1), planish_ir::Dim::fixed);
+            let channels = input.ty.shape.get(channel_axis(&input.ty.shape)).map_or(Some(1), Dim::fixed);
             feed.preprocessing.check(channels).map_err(|reason| feed.about(at, reason))?;
         }
         Ok(feed)
     }
 
-    /// Takes only these columns of a table, by their headings or their numbers from 1.
-    pub fn with_columns(self, columns: Vec<String>) -> Self {
-        Self { columns, ..self }
+    /// The fixed batch that all inputs share, if it is over 1, and the same feed for a batch of 1.
+    pub(crate) fn for_one_item(&self) -> Option<(usize, Self)> {
+        let batch_of = |input: &Input| input.ty.shape.first().and_then(Dim::fixed).filter(|_| input.ty.rank() > 1);
+        let batch = batch_of(self.inputs.first()?).filter(|&batch| batch > 1)?;
+        let mut feed = self.clone();
+        for input in &mut feed.inputs {
+            batch_of(input).filter(|&own| own == batch)?;
+            input.ty.shape = [&[Dim::Fixed(1)], &input.ty.shape[1..]].concat().into();
+        }
+        Some((batch, feed))
     }
 
     /// Whether mean, deviation and channel order apply to the input at this position.

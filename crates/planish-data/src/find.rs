@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::Error;
-use crate::formats::{FORMATS, Format};
+use crate::formats::{Format, formats};
 
 pub(crate) struct Found {
     pub format: &'static Format,
@@ -15,22 +15,24 @@ pub(crate) struct Found {
 }
 
 /// The files that [`Samples::open`](crate::Samples::open) reads.
-pub fn sample_files(path: &Path, labels: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
-    Ok(find(path, labels)?.files)
+pub fn sample_files(path: &Path, labels: Option<&Path>, has_tokenizer: bool) -> Result<Vec<PathBuf>, Error> {
+    Ok(find(path, labels, has_tokenizer)?.files)
 }
 
 /// Takes the format that most files have, not counting that of the `labels`.
-pub(crate) fn find(path: &Path, labels: Option<&Path>) -> Result<Found, Error> {
+pub(crate) fn find(path: &Path, labels: Option<&Path>, has_tokenizer: bool) -> Result<Found, Error> {
     let mut files = files_at(path)?;
     if let Some(labels) = labels.filter(|_| files.len() > 1).and_then(|labels| labels.canonicalize().ok()) {
         let is_labels = |file: &Path| file.canonicalize().is_ok_and(|file| file == labels);
         files.retain(|file| file.file_name() != labels.file_name() || !is_labels(file));
     }
-    let counts = FORMATS.iter().map(|format| (format, files.iter().filter(|file| format.has(file)).count()));
+    let formats = formats(has_tokenizer);
+    let counts = formats.iter().map(|format| (format, files.iter().filter(|file| format.has(file)).count()));
     // Of equals the last wins, and it should be the first.
     let Some((format, 1..)) = counts.rev().max_by_key(|&(_, count)| count) else {
-        let known: Vec<_> = FORMATS.iter().flat_map(|format| format.extensions).copied().collect();
-        return Err(Error::new(path, format_args!("no samples; their names must end in .{}", known.join(", ."))));
+        let known: Vec<_> = formats.iter().flat_map(|format| format.extensions).copied().collect();
+        let (known, text) = (known.join(", ."), if has_tokenizer { "" } else { ", or in .txt with --tokenizer" });
+        return Err(Error::new(path, format_args!("no samples; their names must end in .{known}{text}")));
     };
     let (files, strays) = files.into_iter().partition(|file| format.has(file));
     Ok(Found { format, files, strays })
@@ -38,12 +40,11 @@ pub(crate) fn find(path: &Path, labels: Option<&Path>) -> Result<Found, Error> {
 
 /// Every file at `path`, in natural order: `2.png` comes before `10.png`. Hidden ones in folders are left out.
 fn files_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    let pattern = path.to_str().filter(|text| !path.exists() && text.contains(['*', '?', '[']));
-    let roots = match pattern {
+    let roots = match as_pattern(path) {
         Some(pattern) => {
             let options =
                 glob::MatchOptions { case_sensitive: false, require_literal_leading_dot: true, ..Default::default() };
-            let matches = glob::glob_with(pattern, options).map_err(|error| Error::new(path, error))?;
+            let matches = glob::glob_with(&pattern, options).map_err(|error| Error::new(path, error))?;
             matches.collect::<Result<_, _>>().map_err(|error| Error::new(path, error))?
         }
         None => vec![path.to_owned()],
@@ -68,6 +69,13 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
     alphanumeric_sort::sort_path_slice(&mut files);
     files.dedup();
     Ok(files)
+}
+
+/// The pattern that a path is, if it is one. A folder that exists, such as `photos[2024]`, stands for itself.
+fn as_pattern(path: &Path) -> Option<String> {
+    let folder = path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new(""));
+    let rest = path.strip_prefix(folder).ok()?.to_str().filter(|rest| rest.contains(['*', '?', '[']))?;
+    Path::new(&glob::Pattern::escape(folder.to_str()?)).join(rest).into_os_string().into_string().ok()
 }
 
 pub(crate) fn is_visible(entry: &DirEntry) -> bool {

@@ -7,16 +7,23 @@ use std::path::{self, Path};
 use planish_ir::{DType, Type};
 use walkdir::WalkDir;
 
+use crate::array::ArrayFile;
 use crate::formats::text;
 use crate::table::{CsvTable, Row, cell};
-use crate::{Error, Feed, Input, Samples, find, limits};
+use crate::{Error, Feed, Input, Samples, Windows, find, limits};
 
 const HEADINGS: &[&str] = &["label", "labels", "class", "class_id", "target", "category", "y"];
+
+/// Whether an array's name, such as `labels` or `y_test`, says that it holds labels.
+pub(crate) fn is_label_name(name: &str) -> bool {
+    name.split(['_', '-', ' '])
+        .any(|word| HEADINGS.iter().chain(&["targets"]).any(|known| word.eq_ignore_ascii_case(known)))
+}
 
 /// Where labels are, and what they must fit.
 pub struct LabelReader<'a> {
     pub path: &'a Path,
-    /// A table's column, by its heading or its number from 1.
+    /// A table's column, by its heading or its number from 1; or an array of an `.npz` file, by its name.
     pub column: Option<&'a str>,
     /// Added to each label.
     pub offset: i64,
@@ -26,6 +33,8 @@ pub struct LabelReader<'a> {
     /// The samples' files, if they have any, each with its number of samples.
     pub files: &'a [(&'a Path, usize)],
     pub samples: usize,
+    /// How the samples are cut from their table, if each is several rows.
+    pub windows: Option<Windows>,
 }
 
 #[derive(Debug)]
@@ -84,10 +93,27 @@ impl LabelReader<'_> {
         }
     }
 
+    fn array_name(&self) -> Result<String, String> {
+        let keys = ArrayFile::open(self.path).map_err(text)?.keys();
+        if keys.len() == 1 && !self.is_own_file() {
+            return Ok("labels".to_owned());
+        }
+        let is_meant = |key: &&String| self.column.map_or_else(|| is_label_name(key), |name| *key == name);
+        match keys.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            [name] => Ok(name.clone()),
+            _ => Err(format!("it has the arrays {keys:?}; name that of the labels with --label-column")),
+        }
+    }
+
+    fn is_own_file(&self) -> bool {
+        self.files.iter().any(|&(file, _)| file == self.path)
+    }
+
     /// Of classes, or one-hot.
     fn in_array(&self) -> Result<Vec<i64>, Error> {
+        let name = self.array_name().map_err(|why| Error::new(self.path, why))?;
         let open = |dims: &[usize]| {
-            let input = Input { name: "labels".to_owned(), ty: Type::new(DType::I64, dims) };
+            let input = Input { name: name.clone(), ty: Type::new(DType::I64, dims) };
             let feed = Feed::new(vec![input], Default::default(), None).map_err(|why| Error::new(self.path, why))?;
             let array = Samples::open(self.path, None, feed)?;
             self.check_count(array.count()).map_err(|why| Error::new(self.path, why)).map(|()| array)
@@ -137,7 +163,7 @@ impl LabelReader<'_> {
     }
 
     fn in_table(&self, remarks: &mut Vec<String>) -> Result<Vec<i64>, String> {
-        let is_own_file = self.files.iter().any(|&(file, _)| file == self.path);
+        let is_own_file = self.is_own_file();
         if !is_own_file && fs::metadata(self.path).map_err(text)?.len() > limits::TEXT_BYTES {
             return Err(format!("it is larger than the limit of {} bytes; save labels as .npy", limits::TEXT_BYTES));
         }
@@ -155,6 +181,9 @@ impl LabelReader<'_> {
                 let above = table.first_data_row().filter(|_| is_own_file).unwrap_or(above);
                 let cells = table.rows()?.skip(above).map(|row| Ok(cell(&row?, column).to_owned()));
                 let mut cells = cells.collect::<Result<Vec<_>, String>>()?;
+                if let Some(windows) = self.windows.filter(|_| is_own_file) {
+                    cells = cells.windows(windows.rows).step_by(windows.step).map(most_common).collect();
+                }
                 // What is above the first number is a title or a heading, but only if the count is then right.
                 let extra = cells.len().saturating_sub(self.samples);
                 if cells[..extra].iter().all(|cell| whole(cell).is_none() && !cells[extra..].contains(cell)) {
@@ -239,6 +268,13 @@ impl LabelReader<'_> {
         remarks.push(format!("classes count in sorted order: {}", first.collect::<Vec<_>>().join(", ")));
         Ok(labels.iter().map(|label| names.partition_point(|name| name < label) as i64).collect())
     }
+}
+
+/// The label that most rows of a window have; of equals, the last row's.
+fn most_common(labels: &[String]) -> String {
+    let mut counts = HashMap::<&String, usize>::new();
+    labels.iter().for_each(|label| *counts.entry(label).or_default() += 1);
+    labels.iter().max_by_key(|label| counts[label]).cloned().unwrap_or_default()
 }
 
 /// Scripts write 3 as `3.0` or `3e+00` too.

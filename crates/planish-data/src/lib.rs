@@ -11,6 +11,7 @@ mod feed;
 mod find;
 mod formats;
 mod fortran;
+mod items;
 mod labels;
 mod limits;
 mod number;
@@ -19,6 +20,7 @@ mod results;
 mod samples;
 mod spool;
 mod table;
+mod tokens;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -26,12 +28,13 @@ use std::path::{Path, PathBuf};
 pub use convert::{check_finite, fit};
 pub use feed::Feed;
 pub use find::sample_files;
-pub use formats::is_table;
+pub use formats::{Windows, may_hold_labels};
 pub use labels::{LabelReader, Labels};
-pub use preprocessing::{Layout, Preprocessing, Size, channel_axis};
+pub use preprocessing::{Layout, Library, Preprocessing, Size, channel_axis};
 pub use results::Results;
 pub use samples::Samples;
 pub use spool::Spool;
+pub use tokens::Tokenizer;
 
 /// Why a file of samples cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -26,6 +26,16 @@ pub enum Size {
     },
     /// Of the picture.
     Share(f64),
+    /// Whatever this library does between a picture and a model's input.
+    As(Library),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Library {
+    /// Keeps the middle 87.5% of each side, and stretches that with a bilinear filter that never widens.
+    TensorFlow,
+    /// Stretches the whole picture, taking the nearest pixel.
+    Keras,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +125,7 @@ pub(crate) struct PictureAxes {
 /// No file format says which axes of an input are which, but only channels come in ones, threes and fours.
 pub(crate) fn picture_axes(shape: &Shape) -> Option<PictureAxes> {
     let is_batch = |dim: &Dim| dim.fixed().is_none_or(|size| size == 1);
-    let first = shape.rank().checked_sub(3).filter(|&first| first <= 1 && shape[..first].iter().all(is_batch))?;
+    let first = shape.rank().checked_sub(3).filter(|&first| first <= 1)?;
     let count = |axis: usize| shape[axis].fixed().filter(|count| [1, 3, 4].contains(count));
     let last_wins = |last| count(first).is_none_or(|other| last <= other);
     match (count(first), count(first + 2)) {

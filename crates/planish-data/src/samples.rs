@@ -1,153 +1,117 @@
 //! Files of samples, bound to a model's inputs.
+//!
+//! A sample is what one run takes. Mostly that is one *item* of the files, such as a picture. A model that was exported
+//! with a fixed batch takes several at once, so where the files do not hold whole batches, neighbouring items are joined.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use planish_ir::Tensor;
 
-use crate::formats::{Format, ReadContext};
-use crate::{Error, Feed, Sizes, find, limits};
+use crate::items::Items;
+use crate::{Error, Feed, Sizes, Windows, find};
 
 /// At least one sample, each with a tensor for every input. They stay on disk and can be walked any number of times.
 pub struct Samples {
-    feed: Feed,
-    format: &'static Format,
-    files: Vec<SampleFile>,
-    remarks: BTreeSet<String>,
-    /// The first sound's rate, and its file.
-    sample_rate: Option<(u32, PathBuf)>,
-}
-
-struct SampleFile {
-    path: PathBuf,
-    /// Its samples' numbers among all. A file that cannot be read counts as one bad sample.
-    samples: std::ops::Range<usize>,
-    sizes: Result<Arc<Sizes>, String>,
+    items: Items,
+    /// How many items make a sample.
+    batch: usize,
 }
 
 impl Samples {
     /// Checks names, types and shapes in a file, a folder or the matches of a pattern, less the file of `labels`.
     /// Values are checked as they are read.
     pub fn open(path: &Path, labels: Option<&Path>, feed: Feed) -> Result<Self, Error> {
-        let find::Found { format, files: paths, strays } = find::find(path, labels)?;
-        (format.check)(&feed).map_err(|reason| Error::new(path, reason))?;
-        let mut samples = Self { feed, format, files: vec![], remarks: BTreeSet::new(), sample_rate: None };
-        if let Some(first) = strays.first() {
-            let (count, kind, first) = (strays.len(), format.name, first.display());
-            samples
-                .remarks
-                .insert(format!("{}: left out {count} files that are not {kind}, such as {first}", path.display()));
-        }
-        let is_alone = paths.len() == 1;
-        for path in paths {
-            samples.add(path, is_alone)?;
-        }
-        match samples.files.iter().any(|file| file.sizes.is_ok()) {
-            true => Ok(samples),
-            false => Err(samples.sizes(0).expect_err("no file can be read")),
-        }
-    }
-
-    fn add(&mut self, path: PathBuf, is_alone: bool) -> Result<(), Error> {
-        let survey = (self.format.survey)(&ReadContext { path: &path, feed: &self.feed, is_alone });
-        let survey = survey.and_then(|survey| match survey.count {
-            0 => Err("there are no samples in it".to_owned()),
-            _ => Ok(survey),
-        });
-        if let Some(rate) = survey.as_ref().ok().and_then(|survey| survey.sample_rate) {
-            self.check_sample_rate(&path, rate)?;
-        }
-        let first = self.count();
-        let end = first.saturating_add(survey.as_ref().map_or(1, |survey| survey.count));
-        if end > limits::SAMPLES {
-            return Err(Error::new(&path, format_args!("too many samples; the limit is {}", limits::SAMPLES)));
-        }
-        let sizes = survey.map(|survey| {
-            self.remarks.extend(survey.remark);
-            let earlier = self.files.last().and_then(|file| file.sizes.as_ref().ok());
-            earlier.filter(|&earlier| **earlier == survey.sizes).cloned().unwrap_or_else(|| survey.sizes.into())
-        });
-        self.files.push(SampleFile { path, samples: first..end, sizes });
-        Ok(())
-    }
-
-    /// A model has one rate. Which file has the wrong one is unknown, so this is no bad sample that could be skipped.
-    fn check_sample_rate(&mut self, path: &Path, rate: u32) -> Result<(), Error> {
-        let (first_rate, first_file) = self.sample_rate.get_or_insert_with(|| (rate, path.to_owned()));
-        if rate == *first_rate {
-            return Ok(());
-        }
-        let difference = format!("its rate is {rate} Hz, but that of {} is {first_rate} Hz", first_file.display());
-        Err(Error::new(path, format_args!("{difference}; resample all files to the model's rate")))
+        let found = find::find(path, labels, feed.tokenizer.is_some())?;
+        let (by_item, may_hold_batches) = (feed.for_one_item(), (found.format.check)(&feed).is_ok());
+        let whole_error = match Items::open(path, &found, feed) {
+            Ok(items) => return Ok(Self { items, batch: 1 }),
+            Err(error) => error,
+        };
+        let Some((batch, feed)) = by_item else { return Err(whole_error) };
+        let to_tell = |item_error| if may_hold_batches { whole_error } else { item_error };
+        let mut items = Items::open(path, &found, feed).map_err(to_tell)?;
+        let (count, repeats) = (items.count(), items.count().next_multiple_of(batch) - items.count());
+        let last = if repeats > 0 { format!("; the last is filled with {repeats} repeats") } else { String::new() };
+        items.remarks.insert(format!("the model takes {batch} at a time, so the {count} samples go in batches{last}"));
+        Ok(Self { items, batch })
     }
 
     pub fn count(&self) -> usize {
-        self.files.last().map_or(0, |file| file.samples.end)
+        self.items.count().div_ceil(self.batch)
+    }
+
+    /// How many items make a sample, and how many items there are. The last sample may repeat some.
+    pub fn items(&self) -> (usize, usize) {
+        (self.batch, self.items.count())
     }
 
     /// What was assumed about the files, for a person to check.
     pub fn remarks(&self) -> impl Iterator<Item = &String> {
-        self.remarks.iter()
+        self.items.remarks.iter()
     }
 
-    /// Each file, and how many samples it has.
+    /// Each file, and how many items it has.
     pub fn files(&self) -> Vec<(&Path, usize)> {
-        self.files.iter().map(|file| (file.path.as_path(), file.samples.len())).collect()
+        self.items.files()
+    }
+
+    /// How the first table is cut, if an item is more than a row.
+    pub fn windows(&self) -> Option<Windows> {
+        self.items.windows
     }
 
     /// Fails if the sample's file cannot be used at all.
-    pub fn sizes(&self, sample: usize) -> Result<&Sizes, Error> {
-        let file = self.file_of(sample);
-        file.sizes.as_deref().map_err(|reason| Error::new(&file.path, reason))
+    pub fn sizes(&self, sample: usize) -> Result<Sizes, Error> {
+        let mut sizes = self.items.sizes(sample * self.batch)?.clone();
+        if self.batch > 1 {
+            sizes.iter_mut().for_each(|dims| dims[0] = self.batch);
+        }
+        Ok(sizes)
     }
 
     /// Names the sample's file, and its place in there.
     pub fn blame(&self, sample: usize, reason: impl Display) -> Error {
-        let file = self.file_of(sample);
-        match file.samples.len() == 1 && self.files.len() > 1 {
-            true => Error::new(&file.path, reason),
-            false => Error::new(&file.path, format_args!("sample {}, {reason}", sample - file.samples.start)),
+        match self.batch {
+            1 => self.items.blame(sample, reason),
+            batch => self.items.blame(sample * batch, format_args!("in the batch that starts here, {reason}")),
         }
-    }
-
-    fn file_of(&self, sample: usize) -> &SampleFile {
-        &self.files[self.files.partition_point(|file| file.samples.end <= sample)]
     }
 
     /// Gives `visit` each of the `picked` samples, whose numbers rise, in the inputs' own types, or what is wrong with
     /// it. A fault of a whole file is that of all its samples from there on.
     pub fn walk<E>(
         &self,
-        mut picked: &[usize],
+        picked: &[usize],
         mut visit: impl FnMut(usize, Result<Vec<Tensor>, Error>) -> Result<(), E>,
     ) -> Result<(), E> {
-        while let Some(&next) = picked.first() {
-            let file = self.file_of(next);
-            let (here, later) = picked.split_at(picked.partition_point(|&sample| sample < file.samples.end));
-            picked = later;
-            // One sample is held back, since an archive's checksum comes after its last.
-            let (mut waiting, mut done, mut outcome) = (None, 0, Ok(()));
-            let mut each = |read: Result<Vec<Tensor>, String>| {
-                if let Some(earlier) = waiting.replace(read) {
-                    outcome = visit(here[done], earlier.map_err(|reason| self.blame(here[done], reason)));
-                    done += 1;
-                }
-                if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            };
-            let context = ReadContext { path: &file.path, feed: &self.feed, is_alone: self.files.len() == 1 };
-            let places: Vec<usize> = here.iter().map(|sample| sample - file.samples.start).collect();
-            let read = file.sizes.clone().and_then(|_| (self.format.read)(&context, &places, &mut each));
-            outcome?;
-            if let (Ok(()), Some(last)) = (&read, waiting) {
-                visit(here[done], last.map_err(|reason| self.blame(here[done], reason)))?;
-                done += 1;
-            }
-            let reason = read.err().unwrap_or_else(|| "the file changed while it was being read".to_owned());
-            here[done..].iter().try_for_each(|&sample| visit(sample, Err(Error::new(&file.path, &reason))))?;
+        let (batch, count) = self.items();
+        if batch == 1 {
+            return self.items.walk(picked, visit);
         }
-        Ok(())
+        let items_of = |sample: usize| sample * batch..count.min((sample + 1) * batch);
+        let mut waiting = Vec::new();
+        self.items.walk(&picked.iter().flat_map(|&sample| items_of(sample)).collect::<Vec<_>>(), |item, read| {
+            let sample = item / batch;
+            waiting.push(read);
+            if item + 1 < items_of(sample).end {
+                return Ok(());
+            }
+            let items: Result<Vec<_>, Error> = std::mem::take(&mut waiting).into_iter().collect();
+            visit(sample, items.and_then(|items| self.joined(&items).map_err(|reason| self.blame(sample, reason))))
+        })
+    }
+
+    fn joined(&self, items: &[Vec<Tensor>]) -> Result<Vec<Tensor>, String> {
+        let join = |(input, first): (usize, &Tensor)| {
+            let parts = || items.iter().map(|item| &item[input]);
+            if let Some(other) = parts().find(|part| part.dims() != first.dims()) {
+                return Err(format!("shapes {:?} and {:?} differ; give --shape", first.dims(), other.dims()));
+            }
+            let bytes: Vec<&[u8]> = parts().cycle().take(self.batch).map(|part| &part.bytes()[..]).collect();
+            let dims = [&[self.batch], &first.dims()[1..]].concat();
+            Tensor::from_bytes(first.dtype(), dims, bytes.concat()).map_err(|error| error.to_string())
+        };
+        items[0].iter().enumerate().map(join).collect()
     }
 }

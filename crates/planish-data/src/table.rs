@@ -146,7 +146,7 @@ pub(crate) fn cell(row: &Row, column: usize) -> &str {
 }
 
 /// With either decimal mark.
-fn is_number(cell: &str) -> bool {
+pub(crate) fn is_number(cell: &str) -> bool {
     cell.replace('\u{2212}', "-").replace(',', ".").parse::<f64>().is_ok()
 }
 

@@ -24,7 +24,8 @@ pub fn read(data: &[u8]) -> bool {
 fn read_labels(path: &Path, usage: u8) -> bool {
     let (column, offset) = [(None, 0), (Some("label"), -1), (Some("2"), 1)][usize::from(usage)];
     let files = ["a.png", "b.png"].map(|name| (Path::new(name), 1));
-    let labels = LabelReader { path, column, offset, classes: 3, dims: &[1], files: &files, samples: 2 }.read();
+    let labels =
+        LabelReader { path, column, offset, classes: 3, dims: &[1], files: &files, samples: 2, windows: None }.read();
     labels.inspect(|labels| assert!(labels.classes.len() == 2 && labels.classes.iter().all(|&class| class < 3))).is_ok()
 }
 
@@ -52,7 +53,7 @@ fn read_samples(path: &Path, usage: u8) -> Option<()> {
     let picked: Vec<usize> = (0..samples.count().min(8)).collect();
     let walked = samples.walk(&picked, |index, sample| {
         let (sample, promised) = (sample?, samples.sizes(index)?);
-        assert!(sample.iter().map(|tensor| tensor.dims()).eq(promised) && sample.iter().all(|it| it.dtype() == dtype));
+        assert!(sample.iter().map(|tensor| tensor.dims()).eq(&promised) && sample.iter().all(|it| it.dtype() == dtype));
         Ok::<_, planish_data::Error>(())
     });
     walked.ok()
@@ -99,6 +100,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ("npz", npz(zip::CompressionMethod::Deflated, &["arr_0.npy"])),
         ("png", picture(image::ImageFormat::Png)),
         ("jpg", picture(image::ImageFormat::Jpeg)),
+        ("png", picture(image::ImageFormat::Bmp)),
+        ("png", picture(image::ImageFormat::Tiff)),
+        ("png", picture(image::ImageFormat::WebP)),
         ("wav", wav(1, 16)),
         ("wav", wav(2, 24)),
         ("csv", "x,y,z\n1,2,3\n4,5,6\n".into()),

@@ -18,7 +18,7 @@ use crate::{Result, ensure, fault, padded, qdq};
 
 /// Enough for shapes, masks and tables of positions.
 const FOLDING: Budget = Budget::bytes(1 << 16);
-const MAX_TABLE: usize = 1 << 24;
+pub(crate) const MAX_TABLE: usize = 1 << 24;
 
 /// Its methods take `&self`, so that calls nest like the formula.
 pub struct Emitter {

@@ -5,6 +5,7 @@
 
 mod arrange;
 mod bodies;
+mod complex;
 mod data_sizes;
 mod emit;
 mod error;
@@ -24,6 +25,7 @@ mod sampling;
 mod selection;
 mod signs;
 mod sizes;
+mod sound;
 mod stretch;
 mod suppression;
 mod unnamed;
@@ -31,6 +33,7 @@ mod whole;
 mod wiring;
 
 pub use bodies::Start;
+pub use complex::Complex;
 pub use emit::{Emitter, ValueOrNumber};
 pub use error::{Error, Result, Unsupported};
 pub use float64::narrowed;
@@ -39,6 +42,7 @@ pub use ranges::Ranges;
 pub use sampling::{Beyond, Interpolation, Tap};
 pub use selection::Distinct;
 pub use sizes::dim;
+pub use sound::{Mfcc, mel};
 pub use stretch::{Filler, Margin};
 pub use suppression::{Suppression, Taken};
 pub use unnamed::Inputs;

@@ -7,6 +7,7 @@
 use planish_interp::Budget;
 use planish_ir::{Type, Value};
 
+use crate::emit::MAX_TABLE;
 use crate::{Emitter, Result};
 
 /// No attribute is larger.
@@ -23,10 +24,15 @@ fn size(ty: &Type) -> Option<usize> {
 impl Emitter {
     /// `x` as a constant, if it is known without running the model.
     pub fn folded(&self, x: Value) -> Result<Option<Value>> {
-        self.folded_within(x, MAX_DEPTH)
+        self.folded_within(x, ATTRIBUTE, MAX_DEPTH)
     }
 
-    fn folded_within(&self, x: Value, depth: usize) -> Result<Option<Value>> {
+    /// A table that a translator has written as a formula: a constant if it can be one, and otherwise as it is.
+    pub fn computed(&self, table: Value) -> Result<Value> {
+        Ok(self.folded_within(table, Budget { slack: MAX_TABLE, ..ATTRIBUTE }, MAX_DEPTH)?.unwrap_or(table))
+    }
+
+    fn folded_within(&self, x: Value, budget: Budget, depth: usize) -> Result<Option<Value>> {
         if self.builder.borrow().constant(x).is_some() {
             return Ok(Some(x));
         }
@@ -37,13 +43,13 @@ impl Emitter {
         let Some(node) = producer.filter(|node| depth > 0 && node.op.symbols().is_empty()) else { return Ok(None) };
         let mut inputs = Vec::new();
         for &input in &node.inputs {
-            let Some(constant) = self.folded_within(input, depth - 1)? else { return Ok(None) };
+            let Some(constant) = self.folded_within(input, budget, depth - 1)? else { return Ok(None) };
             inputs.push(constant);
         }
         let mut builder = self.builder.borrow_mut();
         let elem = builder.declared_elem(&node);
         let constants =
-            planish_interp::fold(&mut builder, &node.op, &inputs, elem.as_ref(), ATTRIBUTE)?.unwrap_or_default();
+            planish_interp::fold(&mut builder, &node.op, &inputs, elem.as_ref(), budget)?.unwrap_or_default();
         let mut folded_results = self.folded_results.borrow_mut();
         folded_results.extend(node.results.into_iter().zip(constants));
         Ok(folded_results.get(&x).copied())

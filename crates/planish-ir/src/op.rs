@@ -122,6 +122,16 @@ pub enum Op {
         alpha: Float,
         beta: Float,
     },
+    /// The discrete Fourier transform of f32 `x [.., parts, length]`, which has one part if it is real, and otherwise its
+    /// real and its imaginary part. The result has both. An `inverse` transform divides by the length.
+    ///
+    /// `onesided` is for the spectrum of a real signal, of which the first `length / 2 + 1` bins tell all. A forward
+    /// transform gives only those. An inverse one takes only those, and gives one part.
+    Dft {
+        length: usize,
+        inverse: bool,
+        onesided: bool,
+    },
 
     /// `x [N, spatial.., C]`, `w [O, kernel.., C / groups]` and an optional `bias [O]` give `[N, spatial.., O]`.
     /// Output channel `o` reads group `o / (O / groups)`; a depthwise convolution has `groups == C`.

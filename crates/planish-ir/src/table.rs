@@ -8,7 +8,7 @@ use crate::{Axes, BinaryOp, Cell, Combine, CompareOp, Extreme, Op, ReduceOp, Una
 
 use Axes::{ChannelsLast, Elementwise, Fixed, Last, Named};
 use QuantRule::{Boundary, Free, Never, PlainResult, SameScale, Weighted};
-use Response::{Compounds, Jumps, Masked, Rounds, Saturates, Singular, Smooth};
+use Response::{Compounds, Jumps, Masked, Rounds, Saturates, Singular, Smooth, Spreads};
 
 /// How an op treats quantized tensors.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +44,8 @@ pub enum Response {
     Singular(usize),
     /// The errors of many elements multiply.
     Compounds,
+    /// The errors spread evenly over results that differ by orders of magnitude, and drown the weak ones.
+    Spreads,
     /// This input is a mask, whose elements are 0 or hugely negative.
     Masked(usize),
 }
@@ -128,6 +130,7 @@ impl Op {
             Op::LocalResponseNorm { .. } => {
                 norm("local_response_norm", 1..=1, Never).expands(expand::local_response_norm)
             }
+            Op::Dft { .. } => row("dft", 1..=1, Never, Fixed, expand::dft_rule).responds(Spreads).expands(expand::dft),
 
             Op::Conv { .. } => row("conv", 2..=3, Weighted, ChannelsLast, infer::conv),
             Op::ConvTranspose { .. } => {

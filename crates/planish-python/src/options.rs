@@ -122,6 +122,10 @@ enum Labels {
 pub struct Sampling {
     limit: Option<usize>,
     skip_bad_samples: bool,
+    columns: Vec<String>,
+    window_step: Option<usize>,
+    sample_rate: Option<u32>,
+    tokenizer: Option<PathBuf>,
     labels: Option<Labels>,
     label_column: Option<String>,
     label_offset: i64,
@@ -145,6 +149,8 @@ impl Sampling {
 
         let mut options = SampleOptions::default();
         (options.limit, options.skip_bad, options.preprocessing) = (self.limit, self.skip_bad_samples, steps);
+        (options.columns, options.window_step) = (self.columns, self.window_step);
+        (options.sample_rate, options.tokenizer) = (self.sample_rate, self.tokenizer);
         (options.label_column, options.label_offset) = (self.label_column, self.label_offset);
         options.labels = self.labels.map(|labels| match labels {
             Labels::File(path) => LabelSource::File(path),

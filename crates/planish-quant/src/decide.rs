@@ -54,7 +54,10 @@ impl Decision {
 /// What the recipe asks for, or else the nearest that the destination has. More bits are tried before fewer.
 pub fn precision(graph: &Graph, node: &Node, recipe: &Recipe, destination: Destination) -> Precision {
     use Precision::{Float, Int8, Int16x8};
-    let wanted = recipe.precision(node);
+    let wanted = match recipe.precision(node) {
+        Precision::Dynamic | Precision::WeightInt4 if exact::filters_spectrum(graph, node) => Float,
+        wanted => wanted,
+    };
     let others = if wanted == Int8 { [Int16x8, Float, Int8] } else { [Float, Int16x8, Int8] };
     [wanted].into_iter().chain(others).find(|&precision| destination(graph, node, precision)).unwrap_or(wanted)
 }

@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use planish_import::{Emitter, Error, Filler, Result, dim, ensure, fault};
+use planish_import::{Complex, Emitter, Error, Filler, Result, dim, ensure, fault};
 use planish_ir::{DType, Dim, Shape, Size, Value};
 
 #[derive(Clone)]
 pub(crate) enum Item {
     Tensor(Value),
+    Complex(Complex),
     List(List),
     /// A handle: the key of a variable in its scope.
     Variable(Rc<str>),
@@ -23,6 +24,9 @@ impl Item {
     pub(crate) fn tensor(&self) -> Result<Value> {
         match self {
             Self::Tensor(value) => Ok(*value),
+            Self::Complex(_) => {
+                Err(fault!("complex numbers are not supported here; take their real and imaginary parts"))
+            }
             Self::Strings(_) => Err(fault!("strings are not supported")),
             _ => Err(self.is_not("a tensor")),
         }
@@ -43,6 +47,7 @@ impl Item {
     pub(crate) fn parts_mut(&mut self) -> Vec<&mut Value> {
         match self {
             Self::Tensor(value) => vec![value],
+            Self::Complex(parts) => parts.iter_mut().collect(),
             Self::List(list) => [&mut list.length].into_iter().chain(&mut list.rows).collect(),
             _ => Vec::new(),
         }

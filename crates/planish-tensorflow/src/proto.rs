@@ -171,10 +171,14 @@ pub(crate) struct TensorProto {
     pub ints: Vec<i32>,
     #[prost(bytes = "bytes", repeated, tag = "8")]
     pub strings: Vec<Bytes>,
+    #[prost(float, repeated, tag = "9")]
+    pub complex_floats: Vec<f32>,
     #[prost(int64, repeated, tag = "10")]
     pub longs: Vec<i64>,
     #[prost(bool, repeated, tag = "11")]
     pub flags: Vec<bool>,
+    #[prost(double, repeated, tag = "12")]
+    pub complex_doubles: Vec<f64>,
     #[prost(int32, repeated, tag = "13")]
     pub halves: Vec<i32>,
 }

@@ -9,6 +9,8 @@ use crate::proto::{ShapeProto, TensorProto};
 pub(crate) const FLOAT: i32 = 1;
 pub(crate) const DOUBLE: i32 = 2;
 pub(crate) const STRING: i32 = 7;
+pub(crate) const COMPLEX: i32 = 8;
+pub(crate) const COMPLEX_DOUBLE: i32 = 18;
 pub(crate) const RESOURCE: i32 = 20;
 
 /// A reference type, 100 further on, counts as the type itself.
@@ -25,7 +27,7 @@ pub(crate) fn dtype(code: i32) -> Result<DType> {
         19 => Ok(DType::F16),
         DOUBLE => unsupported("float64"),
         STRING => unsupported("string"),
-        8 | 18 => unsupported("complex"),
+        COMPLEX | COMPLEX_DOUBLE => unsupported("complex"),
         14 => unsupported("bfloat16"),
         _ => unsupported(&format!("with code {code}")),
     }

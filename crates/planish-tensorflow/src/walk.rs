@@ -223,7 +223,7 @@ fn translate(node: &Node, op: &str) -> Result<Vec<Item>> {
         return Err(Error::UnsupportedOps(Unsupported::default()));
     };
     let is_float64 = ["T", "SrcT", "DstT"].iter().filter_map(|name| node.attribute(name)).any(|ty| ty.dtype == DOUBLE);
-    node.in_float64(is_float64, || translator.apply(node))
+    node.in_float64(is_float64, || ops::signal::apply(node, translator))
 }
 
 /// Runs a node. If it fails, or changes a variable though it might not run, nothing is known of that variable after.

@@ -193,7 +193,11 @@ builtins! {
     Cumsum = 128, options 102, versions [1, 1, 1], litert "fil", micro "f";
     CallOnce = 129, options 103;
     BroadcastTo = 130, options 104;
+    Rfft2d = 131, options 105;
     Conv3d = 132, options 106, versions [1, 1, 1], litert "f", micro "";
+    Imag = 133, options 0;
+    Real = 134, options 0;
+    ComplexAbs = 135, options 0;
     ReduceAll = 140, options 27, versions [1, 1, 1], litert "b", micro "b";
     Conv3dTranspose = 141, options 106;
     VarHandle = 142, options 111;

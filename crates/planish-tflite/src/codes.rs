@@ -24,6 +24,9 @@ pub fn dtype_code(dtype: DType) -> i8 {
 /// Two values to a byte, the first in the low half.
 pub const INT4: i8 = 17;
 
+/// Two f32: a real part and an imaginary one.
+pub const COMPLEX: i8 = 8;
+
 /// The type of a variable's handle.
 pub const RESOURCE: i8 = 13;
 

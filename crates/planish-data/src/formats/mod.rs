@@ -1,18 +1,22 @@
 //! The formats that samples come in, one reader to a file.
 
+mod decoder;
 mod numpy;
 mod picture;
 mod raw;
+mod resampler;
 mod rows;
 mod sound;
-mod wav;
+mod text_lines;
 
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Arc;
 
 use planish_ir::Tensor;
 
-use crate::{Feed, Sizes};
+use crate::{Feed, Size, Sizes};
+pub use rows::Windows;
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -25,8 +29,13 @@ pub(crate) struct Format {
     pub read: fn(&ReadContext, &[usize], SampleVisitor) -> Result<(), String>,
 }
 
-/// In a folder that has as many files of one as of another, the earlier wins.
-pub(crate) const FORMATS: &[Format] = &[picture::FORMAT, sound::FORMAT, numpy::FORMAT, raw::FORMAT, rows::FORMAT];
+/// The formats to look for. In a folder that has as many files of one as of another, the earlier wins. Without a
+/// tokenizer, text files are labels or notes.
+pub(crate) fn formats(has_tokenizer: bool) -> &'static [Format] {
+    const ALL: &[Format] =
+        &[text_lines::FORMAT, picture::FORMAT, sound::FORMAT, numpy::FORMAT, raw::FORMAT, rows::FORMAT];
+    if has_tokenizer { ALL } else { &ALL[1..] }
+}
 
 impl Format {
     pub fn has(&self, file: &Path) -> bool {
@@ -41,13 +50,24 @@ pub(crate) struct ReadContext<'a> {
     pub is_alone: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Survey {
     pub count: usize,
-    pub sizes: Sizes,
+    /// Those of each sample, or one entry for all.
+    pub sizes: Vec<Arc<Sizes>>,
     /// What was assumed.
     pub remark: Option<String>,
-    /// Of a sound, in hertz.
+    /// Of a sound that is not resampled, in hertz.
     pub sample_rate: Option<u32>,
+    pub windows: Option<Windows>,
+    /// Those of a table's features, if they are taken from left to right.
+    pub headings: Vec<String>,
+}
+
+impl Survey {
+    fn of(count: usize, sizes: Sizes) -> Self {
+        Self { count, sizes: vec![sizes.into()], ..Self::default() }
+    }
 }
 
 /// Takes a sample, or what is wrong with that one alone.
@@ -58,10 +78,10 @@ pub(crate) fn text(error: impl ToString) -> String {
 }
 
 fn has_no_pictures(feed: &Feed) -> Result<(), String> {
-    // A share is what presets crop, and they serve arrays of pixels too.
-    let crops = feed.preprocessing.crop.is_some_and(|crop| !matches!(crop, crate::Size::Share(_)));
+    // Presets crop in these ways, and they serve arrays of pixels too.
+    let crops = feed.preprocessing.crop.is_some_and(|crop| !matches!(crop, Size::Share(_) | Size::As(_)));
     match crops || feed.preprocessing.resize.is_some() {
-        true => Err("--resize and --crop are for JPEG and PNG files".to_owned()),
+        true => Err("--resize and --crop are for pictures".to_owned()),
         false => Ok(()),
     }
 }
@@ -70,7 +90,7 @@ fn has_one_plain_input(feed: &Feed) -> Result<(), String> {
     feed.only_input().and_then(|_| has_no_pictures(feed))
 }
 
-/// Whether samples in this file would be rows of a table.
-pub fn is_table(file: &Path) -> bool {
-    rows::FORMAT.has(file)
+/// Whether a file of samples can hold their labels too, in a column or an array of their own.
+pub fn may_hold_labels(file: &Path) -> bool {
+    rows::FORMAT.has(file) || file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"))
 }

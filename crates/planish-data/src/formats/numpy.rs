@@ -20,8 +20,12 @@ struct Column {
 
 fn columns(&ReadContext { path, feed, .. }: &ReadContext) -> Result<Vec<Column>, String> {
     let keys = ArrayFile::open(path).map_err(text)?.keys();
+    let suits_first_input = |position: usize| {
+        let divided = |dims: &[usize]| bind::divide(&feed.inputs[0].ty.shape, dims, feed.preprocessing.layout);
+        ArrayFile::open(path).is_ok_and(|mut file| file.array(position).is_ok_and(|array| divided(&array.dims).is_ok()))
+    };
     let mut columns: Vec<Column> = vec![];
-    for (at, position) in bind::arrays_for(&feed.inputs, &keys)?.into_iter().enumerate() {
+    for (at, position) in bind::arrays_for(feed, &keys, suits_first_input)?.into_iter().enumerate() {
         let mut file = ArrayFile::open(path).map_err(text)?;
         let array = file.array(position).map_err(|error| feed.about(at, error))?;
         let divided = bind::divide(&feed.inputs[at].ty.shape, &array.dims, feed.preprocessing.layout);
@@ -43,12 +47,12 @@ fn columns(&ReadContext { path, feed, .. }: &ReadContext) -> Result<Vec<Column>,
 fn survey(context: &ReadContext) -> Result<Survey, String> {
     let columns = columns(context)?;
     let count = columns.first().map_or(0, |column| column.count);
-    Ok(Survey {
-        count,
-        sizes: columns.into_iter().map(|column| column.placing.sizes).collect(),
-        remark: None,
-        sample_rate: None,
-    })
+    let keys = ArrayFile::open(context.path).map_err(text)?.keys();
+    let remark = (keys.len() > columns.len()).then(|| {
+        let used: Vec<_> = columns.iter().map(|column| &keys[column.array]).collect();
+        format!("of the arrays {keys:?}, the model gets {used:?}")
+    });
+    Ok(Survey { remark, ..Survey::of(count, columns.into_iter().map(|column| column.placing.sizes).collect()) })
 }
 
 fn read(context: &ReadContext, places: &[usize], visit: SampleVisitor) -> Result<(), String> {

@@ -1,25 +1,30 @@
-//! JPEG and PNG files: turned upright, resized, cropped, and laid out as the input wants.
+//! Pictures: turned upright, resized, cropped, and laid out as the input wants.
 
 use std::fs;
 use std::io::Cursor;
 
-use image::imageops::FilterType;
+use image::imageops::{FilterType, interpolate_bilinear};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageReader};
+use image::{ColorType, DynamicImage, ImageBuffer, ImageDecoder, ImageReader};
 use planish_ir::{DType, Tensor};
 
 use super::{Format, ReadContext, SampleVisitor, Survey, text};
 use crate::bind::Placing;
 use crate::preprocessing::{PictureAxes, picture_axes};
-use crate::{Feed, Size, limits, number};
+use crate::{Feed, Library, Size, limits, number};
 
-pub(super) const FORMAT: Format = Format { name: "pictures", extensions: &["jpg", "jpeg", "png"], check, survey, read };
+const EXTENSIONS: &[&str] = &["jpg", "jpeg", "jfif", "png", "bmp", "webp", "tif", "tiff"];
+pub(super) const FORMAT: Format = Format { name: "pictures", extensions: EXTENSIONS, check, survey, read };
 
 /// Width and height.
 type PixelSize = [u32; 2];
 
 /// A resize, a crop of the centre and another resize, by the extent that each leaves.
-struct Steps([PixelSize; 3]);
+struct Steps {
+    extents: [PixelSize; 3],
+    /// Whose way to resize and crop is followed, if not torchvision's.
+    library: Option<Library>,
+}
 
 fn check(feed: &Feed) -> Result<(), String> {
     let (height, shape) = (axes(feed)?.height, &feed.inputs[0].ty.shape);
@@ -34,8 +39,11 @@ fn check(feed: &Feed) -> Result<(), String> {
 
 fn axes(feed: &Feed) -> Result<PictureAxes, String> {
     let shape = &feed.only_input()?.ty.shape;
-    let wanted = "a picture needs a batch of 1, and 1, 3 or 4 channels";
-    picture_axes(shape).ok_or_else(|| feed.about(0, format_args!("its shape is {shape}, but {wanted}")))
+    let wanted = "a picture needs a height, a width, and 1, 3 or 4 channels";
+    let is_one_picture = shape.rank() < 4 || shape[0].fixed().is_none_or(|batch| batch == 1);
+    picture_axes(shape)
+        .filter(|_| is_one_picture)
+        .ok_or_else(|| feed.about(0, format_args!("its shape is {shape}, but {wanted}")))
 }
 
 fn steps(feed: &Feed, picture: PixelSize) -> Result<Steps, String> {
@@ -48,57 +56,79 @@ fn steps(feed: &Feed, picture: PixelSize) -> Result<Steps, String> {
         let [across, down] = [0, 1].map(|axis| f64::from(frame[axis]) / f64::from(picture[axis]));
         times(picture, across.max(down))
     };
+    let library = if let Some(Size::As(library)) = feed.preprocessing.crop { Some(library) } else { None };
+    let steps = |extents| Steps { extents, library }.within_limits();
     let resized = match (feed.preprocessing.resize, feed.preprocessing.crop, input) {
         (Some(Size::Side(side)), ..) => covering([side; 2]),
         (Some(Size::Exact { width, height }), ..) => [width, height],
         (Some(Size::Share(share)), ..) => times(picture, share),
-        (None, Some(Size::Share(_)), Some(input)) if picture == input => return Ok(Steps([input; 3])),
+        (None, Some(Size::Share(_) | Size::As(_)), Some(input)) if picture == input => return steps([input; 3]),
         (None, Some(Size::Share(share)), Some(input)) => {
-            return Steps([covering(times(input, 1.0 / share)), input, input]).within_limits();
+            return steps([covering(times(input, 1.0 / share)), input, input]);
         }
-        (None, Some(Size::Share(_)), None) => {
+        (None, Some(Size::Share(_) | Size::As(_)), None) => {
             return Err(feed.about(0, format_args!("its shape is {shape}; to crop a share, give --shape or --resize")));
         }
-        (None, ..) => picture,
+        (None | Some(Size::As(_)), ..) => picture,
     };
     let holds = |inner: &PixelSize| inner[0] <= resized[0] && inner[1] <= resized[1];
     let cropped = match feed.preprocessing.crop {
         Some(Size::Side(side)) => [side; 2],
         Some(Size::Exact { width, height }) => [width, height],
         Some(Size::Share(share)) => times(resized, share),
+        Some(Size::As(Library::TensorFlow)) => resized.map(|side| side - 2 * (side / 16)),
+        Some(Size::As(Library::Keras)) => resized,
         None => input.filter(|input| feed.preprocessing.resize.is_some() && holds(input)).unwrap_or(resized),
     };
     if !holds(&cropped) {
         let ([width, height], [least_width, least_height]) = (resized, cropped);
         return Err(format!("{width}x{height} pixels are too few to crop {least_width}x{least_height}; give --resize"));
     }
-    Steps([resized, cropped, [0, 1].map(|axis| wanted[axis].unwrap_or(cropped[axis]))]).within_limits()
+    steps([resized, cropped, [0, 1].map(|axis| wanted[axis].unwrap_or(cropped[axis]))])
 }
 
 impl Steps {
     fn within_limits(self) -> Result<Self, String> {
-        self.0.into_iter().try_for_each(check_extent).map(|()| self)
+        self.extents.into_iter().try_for_each(check_extent).map(|()| self)
     }
 
     fn sizes(&self, feed: &Feed) -> Result<Vec<usize>, String> {
-        let ([width, height], axis) = (self.0[2], axes(feed)?.height);
+        let ([width, height], axis) = (self.extents[2], axes(feed)?.height);
         let mut sizes: Vec<usize> = feed.inputs[0].ty.shape.iter().map(|dim| dim.fixed().unwrap_or(1)).collect();
         (sizes[axis], sizes[axis + 1]) = (height as usize, width as usize);
         limits::elements(&sizes).map(|_| sizes)
     }
 
     fn apply(&self, picture: DynamicImage) -> Result<DynamicImage, String> {
-        let resize = |picture: DynamicImage, [width, height]: PixelSize| {
+        let resize = |picture: DynamicImage, [width, height]: PixelSize| -> Result<_, String> {
             if [picture.width(), picture.height()] == [width, height] {
                 return Ok(picture);
             }
-            // The height changes first. The filter is Pillow's bilinear one, which widens when it shrinks.
-            check_extent([picture.width(), height]).map(|()| picture.resize_exact(width, height, FilterType::Triangle))
+            // The height changes first.
+            check_extent([picture.width(), height])?;
+            Ok(match self.library {
+                // This is Pillow's bilinear filter, which widens when it shrinks.
+                None => picture.resize_exact(width, height, FilterType::Triangle),
+                Some(Library::Keras) => picture.resize_exact(width, height, FilterType::Nearest),
+                Some(Library::TensorFlow) => interpolated(picture, [width, height]),
+            })
         };
-        let [resized, cropped, last] = self.0;
+        let [resized, cropped, last] = self.extents;
         let [left, top] = [0, 1].map(|axis| (f64::from(resized[axis] - cropped[axis]) / 2.0).round_ties_even() as u32);
         resize(resize(picture, resized)?.crop_imm(left, top, cropped[0], cropped[1]), last)
     }
+}
+
+/// Each pixel from the four that are nearest to its centre.
+fn interpolated(picture: DynamicImage, [width, height]: PixelSize) -> DynamicImage {
+    let source = picture.into_rgba16();
+    let place =
+        |at: u32, from: u32, to: u32| ((at as f32 + 0.5) * from as f32 / to as f32 - 0.5).clamp(0.0, (from - 1) as f32);
+    let pixel = |x, y| {
+        let (x, y) = (place(x, source.width(), width), place(y, source.height(), height));
+        interpolate_bilinear(&source, x, y).expect("the place is within the picture")
+    };
+    ImageBuffer::from_fn(width, height, pixel).into()
 }
 
 fn check_extent([width, height]: PixelSize) -> Result<(), String> {
@@ -111,7 +141,10 @@ fn check_extent([width, height]: PixelSize) -> Result<(), String> {
 /// Goes by the contents, since many a `.jpg` is a PNG. Gives the extent of the upright picture too.
 fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation, PixelSize), String> {
     let reader = ImageReader::new(Cursor::new(file)).with_guessed_format().map_err(text)?;
-    let mut decoder = reader.into_decoder().map_err(|error| format!("not a JPEG or PNG picture ({error})"))?;
+    let mut decoder = reader.into_decoder().map_err(|error| format!("not a picture that can be read ({error})"))?;
+    if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
+        return Err("its pixels are floats, whose range is unknown; save them as .npy".to_owned());
+    }
     let (orientation, mut extent) = (decoder.orientation().map_err(text)?, PixelSize::from(decoder.dimensions()));
     use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
     if matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH) {
@@ -140,7 +173,7 @@ fn survey(&ReadContext { path, feed, .. }: &ReadContext) -> Result<Survey, Strin
         Some(sizes) => sizes,
         None => steps(feed, open(&fs::read(path).map_err(text)?)?.2)?.sizes(feed)?,
     };
-    Ok(Survey { count: 1, sizes: vec![sizes], remark: None, sample_rate: None })
+    Ok(Survey::of(1, vec![sizes]))
 }
 
 fn read(&ReadContext { path, feed, .. }: &ReadContext, _: &[usize], visit: SampleVisitor) -> Result<(), String> {

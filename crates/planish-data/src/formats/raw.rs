@@ -42,7 +42,7 @@ fn divide(&ReadContext { path, feed, is_alone }: &ReadContext) -> Result<(number
 fn survey(context: &ReadContext) -> Result<Survey, String> {
     let (format, count, sizes) = divide(context)?;
     let remark = format!("raw data is read as {format} of shape {sizes:?}, {count} to a file");
-    Ok(Survey { count, sizes: vec![sizes], remark: Some(remark), sample_rate: None })
+    Ok(Survey { remark: Some(remark), ..Survey::of(count, vec![sizes]) })
 }
 
 fn read(context: &ReadContext, places: &[usize], visit: SampleVisitor) -> Result<(), String> {

@@ -1,13 +1,17 @@
-//! WAV files, cut into consecutive pieces of the input's length.
+//! Sound files, resampled and cut into consecutive pieces of the input's length.
+
+use std::collections::VecDeque;
 
 use planish_ir::{DType, Dim, Tensor};
 
-use super::wav::Wav;
+use super::decoder::Decoder;
+use super::resampler::{Resampler, check_rates, resampled_length};
 use super::{Format, ReadContext, SampleVisitor, Survey};
 use crate::bind::Placing;
 use crate::{Feed, limits, number};
 
-pub(super) const FORMAT: Format = Format { name: "sounds", extensions: &["wav"], check, survey, read };
+pub(super) const FORMAT: Format =
+    Format { name: "sounds", extensions: &["wav", "flac", "mp3", "ogg", "oga"], check, survey, read };
 
 fn check(feed: &Feed) -> Result<(), String> {
     super::has_one_plain_input(feed)?;
@@ -25,52 +29,81 @@ fn time_axis(feed: &Feed) -> Result<usize, String> {
     }
 }
 
-/// How a file is cut. Lengths count samples of sound.
-struct Pieces {
-    file_length: usize,
-    piece_length: usize,
-    sizes: Vec<usize>,
+/// The shape of a piece. An input of open length takes the `whole` file.
+fn piece_sizes(feed: &Feed, whole: impl FnOnce() -> Result<usize, String>) -> Result<Vec<usize>, String> {
+    let (axis, shape) = (time_axis(feed)?, &feed.inputs[0].ty.shape);
+    let mut sizes = vec![1; shape.rank()];
+    sizes[axis] = shape[axis].fixed().map_or_else(whole, Ok)?.max(1);
+    limits::elements(&sizes).map(|_| sizes)
 }
 
-fn pieces(context: &ReadContext) -> Result<Pieces, String> {
-    let file_length = Wav::length(context.path)?;
-    let (axis, shape) = (time_axis(context.feed)?, &context.feed.inputs[0].ty.shape);
-    let mut sizes = vec![1; shape.rank()];
-    sizes[axis] = shape[axis].fixed().unwrap_or(file_length).max(1);
-    Ok(Pieces { file_length, piece_length: limits::elements(&sizes)?, sizes })
+/// A file's samples at the model's rate.
+struct Sound {
+    decoder: Decoder,
+    /// The file's rate and the model's, if they differ.
+    rates: Option<[u32; 2]>,
+}
+
+impl Sound {
+    fn open(&ReadContext { path, feed, .. }: &ReadContext) -> Result<Self, String> {
+        let decoder = Decoder::open(path)?;
+        let rates = feed.sample_rate.map(|rate| [decoder.sample_rate, rate]).filter(|[from, to]| from != to);
+        rates.map_or(Ok(()), check_rates).map(|()| Self { decoder, rates })
+    }
+
+    fn length(self) -> Result<usize, String> {
+        let stored = self.decoder.length()?;
+        Ok(self.rates.map_or(stored, |rates| resampled_length(stored, rates)))
+    }
+
+    /// Gives `visit` the sound piece by piece, until it returns false. The last piece may be short.
+    fn each_piece(mut self, length: usize, mut visit: impl FnMut(Vec<f32>) -> bool) -> Result<(), String> {
+        let (mut resampler, mut ready) = (self.rates.map(Resampler::new).transpose()?, VecDeque::new());
+        let mut has_ended = false;
+        loop {
+            while ready.len() < length && !has_ended {
+                let packet = self.decoder.next_packet()?;
+                has_ended = packet.is_none();
+                ready.extend(match (packet, &mut resampler) {
+                    (Some(samples), Some(resampler)) => resampler.push(&samples)?,
+                    (Some(samples), None) => samples,
+                    (None, resampler) => resampler.take().map_or(Ok(vec![]), Resampler::finish)?,
+                });
+            }
+            if ready.is_empty() || !visit(ready.drain(..length.min(ready.len())).collect()) {
+                return Ok(());
+            }
+        }
+    }
 }
 
 fn survey(context: &ReadContext) -> Result<Survey, String> {
-    let Pieces { file_length, piece_length, sizes } = pieces(context)?;
-    let rate = Wav::open(context.path)?.sample_rate;
-    Ok(Survey {
-        count: (file_length / piece_length).max(file_length.min(1)),
-        sizes: vec![sizes],
-        remark: Some(format!("sound at {rate} Hz is not resampled; that must be the model's rate")),
-        sample_rate: Some(rate),
-    })
+    let sound = Sound::open(context)?;
+    let (rate, file_length) = (sound.decoder.sample_rate, sound.length()?);
+    let sizes = piece_sizes(context.feed, || Ok(file_length))?;
+    let count = (file_length / sizes.iter().product::<usize>()).max(file_length.min(1));
+    let sample_rate = context.feed.sample_rate.is_none().then_some(rate);
+    let remark =
+        sample_rate.map(|rate| format!("the sound has {rate} Hz; if the model wants another rate, give --sample-rate"));
+    Ok(Survey { remark, sample_rate, ..Survey::of(count, vec![sizes]) })
 }
 
 fn read(context: &ReadContext, places: &[usize], visit: SampleVisitor) -> Result<(), String> {
-    let Pieces { file_length, piece_length, sizes } = pieces(context)?;
-    let (ty, placing) = (&context.feed.inputs[0].ty, Placing::as_it_is(sizes));
+    let placing = Placing::as_it_is(piece_sizes(context.feed, || Sound::open(context)?.length())?);
+    let (ty, piece_length) = (&context.feed.inputs[0].ty, placing.sizes.iter().product());
     let wants_pcm = !ty.dtype.is_float() && !ty.is_quantized();
-    let (mut wav, mut next) = (Wav::open(context.path)?, 0);
-    for &place in places {
-        wav.skip((place - next) * piece_length)?;
-        let mut piece = wav.read(piece_length)?;
-        next = place + 1;
-        if piece.len() < piece_length.min(file_length) {
-            return Err("the file is cut short".to_owned());
-        }
+    let mut all_places = 0..;
+    Sound::open(context)?.each_piece(piece_length, |mut piece| {
+        let place = all_places.next().expect("numbers do not run out");
+        let position = match places.binary_search(&place) {
+            Ok(position) => position,
+            Err(earlier) => return earlier < places.len(),
+        };
         if wants_pcm {
             piece.iter_mut().for_each(|value| *value = (*value * 32768.0).round().clamp(-32768.0, 32767.0));
         }
         piece.resize(piece_length, 0.0);
         let tensor = context.feed.tensor(0, number::Format::of(DType::F32), Tensor::vector(piece).bytes(), &placing);
-        if visit(tensor.map(|tensor| vec![tensor])).is_break() {
-            break;
-        }
-    }
-    Ok(())
+        visit(tensor.map(|tensor| vec![tensor])).is_continue() && position + 1 < places.len()
+    })
 }

@@ -40,6 +40,13 @@ fn a_folder_gives_its_files_in_natural_order_and_no_strays() {
 }
 
 #[test]
+fn a_pattern_may_lie_in_a_folder_whose_name_looks_like_one() {
+    let folder = folder(&[("set[12]/a.npy", floats(&[1], &[12.0])), ("set1/a.npy", floats(&[1], &[1.0]))]);
+    let all = |name| flat(read_with(&folder.path().join(name), &[input("x", DType::F32, [1])], Default::default()));
+    assert_eq!((all("set[12]/*.npy"), all("set[01]/*.npy")), (vec![12.0], vec![1.0]));
+}
+
+#[test]
 fn a_walk_takes_the_picked_samples_and_goes_on_after_a_bad_file() {
     let values = [0.0, 1.0, 2.0, 3.0];
     let folder = folder(&[("a.npy", floats(&[4], &values)), ("b.npy", vec![]), ("c.npy", floats(&[4], &values))]);

@@ -1,7 +1,9 @@
+mod batches;
 mod files;
 mod pictures;
 mod sounds;
 mod tables;
+mod texts;
 
 use std::io::{Cursor, Write};
 use std::path::Path;
@@ -45,11 +47,22 @@ fn read(name: &str, bytes: &[u8], inputs: &[Input]) -> Result<Vec<Vec<Tensor>>, 
 }
 
 fn read_with(path: &Path, inputs: &[Input], steps: Preprocessing) -> Result<Vec<Vec<Tensor>>, String> {
-    let samples = Samples::open(path, None, Feed::new(inputs.to_vec(), steps, None)?).map_err(|e| e.to_string())?;
-    let (mut all, picked) = (vec![], Vec::from_iter(0..samples.count()));
+    read_by(path, Feed::new(inputs.to_vec(), steps, None)?)
+}
+
+fn feed(inputs: &[Input]) -> Feed {
+    Feed::new(inputs.to_vec(), Preprocessing::default(), None).unwrap()
+}
+
+fn read_by(path: &Path, feed: Feed) -> Result<Vec<Vec<Tensor>>, String> {
+    let samples = Samples::open(path, None, feed).map_err(|e| e.to_string())?;
+    let (mut all, picked) = (Vec::<Vec<Tensor>>::new(), Vec::from_iter(0..samples.count()));
     samples.walk(&picked, |_, sample| sample.map(drop)).map_err(|error| error.to_string())?;
     samples.walk(&picked, |_, sample| sample.map(|sample| all.push(sample))).unwrap();
     assert_eq!(all.len(), samples.count());
+    for (number, sample) in all.iter().enumerate() {
+        assert!(sample.iter().map(Tensor::dims).eq(&samples.sizes(number).unwrap()));
+    }
     Ok(all)
 }
 
@@ -94,11 +107,26 @@ fn arrays_bind_by_name_or_position_and_never_by_order_in_the_file() {
     let expected = [[Tensor::vector(vec![2f32]), Tensor::vector(vec![1f32])]];
     assert_eq!(read("s.npz", &file(&["a", "z"]), &inputs).unwrap(), expected);
     assert_eq!(read("s.npz", &file(&["arr_1", "arr_0"]), &inputs).unwrap(), expected);
-    for keys in [&["a"][..], &["a", "y"], &["a", "z", "labels"], &["arr_0", "a"], &[]] {
+    assert_eq!(read("s.npz", &file(&["a", "z", "labels"]), &inputs).unwrap(), expected);
+    for keys in [&["a"][..], &["a", "y"], &["arr_0", "a"], &[]] {
         assert_refused("s.npz", &file(keys), &inputs, r#"inputs are ["z", "a"]"#);
     }
     let uneven = npz(CompressionMethod::Stored, &[("z", floats(&[1], &[0.0])), ("a", floats(&[2], &[0.0; 2]))]);
     assert_refused("s.npz", &uneven, &inputs, "found 2 samples, but 1");
+}
+
+#[test]
+fn one_input_takes_the_only_array_that_can_be_meant() {
+    let inputs = [input("input", DType::F32, [1, 2])];
+    let file = |others: &[(&'static str, &[usize])]| {
+        let zeros = |&(key, dims): &(&'static str, &[usize])| (key, floats(dims, &vec![0.0; dims.iter().product()]));
+        let arrays: Vec<_> = others.iter().map(zeros).chain([("images", floats(&[1, 2], &[1.0, 2.0]))]).collect();
+        npz(CompressionMethod::Stored, &arrays)
+    };
+    for others in [&[][..], &[("y_test", &[1, 2][..])], &[("ids", &[3]), ("labels", &[1])]] {
+        assert_eq!(files::flat(read("s.npz", &file(others), &inputs)), [1.0, 2.0]);
+    }
+    assert_refused("s.npz", &file(&[("more", &[5, 2])]), &inputs, r#"found arrays ["more", "images"]"#);
 }
 
 #[test]

@@ -1,9 +1,9 @@
-//! JPEG and PNG files.
+//! Pictures.
 
 use std::io::Cursor;
 
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageFormat, Luma, Rgb, RgbImage};
-use planish_data::{Input, Preprocessing};
+use planish_data::{Input, Library, Preprocessing, Size};
 use planish_ir::{DType, Dim, Tensor};
 
 use crate::{input, read_with};
@@ -14,7 +14,7 @@ fn encode(picture: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
     file.into_inner()
 }
 
-fn png(picture: impl Into<DynamicImage>) -> Vec<u8> {
+pub fn png(picture: impl Into<DynamicImage>) -> Vec<u8> {
     encode(picture, ImageFormat::Png)
 }
 
@@ -61,6 +61,29 @@ fn grey_alpha_and_depth_do_not_matter() {
     let steps = Preprocessing { std: vec![255.0], ..Default::default() };
     let level = read(&deep, input("x", DType::F32, [1, 2, 2, 1]), steps).unwrap().values::<f32>()[0];
     assert!((level - 128.0 / 65535.0).abs() < 1e-9);
+}
+
+#[test]
+fn every_lossless_format_reads_alike() {
+    let picture = RgbImage::from_fn(5, 2, |x, y| Rgb([x as u8, 10 + y as u8, 200]));
+    for format in [ImageFormat::Bmp, ImageFormat::WebP, ImageFormat::Tiff] {
+        assert_eq!(bytes(&encode(picture.clone(), format), &[1, 2, 5, 3], None, None).unwrap(), *picture.as_raw());
+    }
+    let of_floats = encode(DynamicImage::from(picture).into_rgb32f(), ImageFormat::Tiff);
+    assert!(bytes(&of_floats, &[1, 2, 5, 3], None, None).unwrap_err().contains("floats"));
+}
+
+#[test]
+fn presets_take_the_pixels_that_their_libraries_take() {
+    // Stripes, which a filter that widens would blur.
+    let file = png(GrayImage::from_fn(32, 16, |x, y| Luma([(4 * x + 8 * y + 10 * (x % 2)) as u8])));
+    let as_in = |library| {
+        let steps = Preprocessing { crop: Some(Size::As(library)), ..Default::default() };
+        read(&file, input("x", DType::U8, [1, 2, 4, 1]), steps).unwrap().values::<u8>().to_vec()
+    };
+    // The middle is 28 by 14 from (2, 1) on, and the centres of the result lie on its pixels 3, 10, 17 and 24.
+    assert_eq!(as_in(Library::TensorFlow), [62, 80, 118, 136, 118, 136, 174, 192]);
+    assert_eq!(as_in(Library::Keras), [48, 80, 112, 144, 112, 144, 176, 208]);
 }
 
 #[test]

@@ -1,10 +1,12 @@
-//! WAV files, spelled out so that the reader is not tested against its own library.
+//! Sound. WAV files are spelled out so that the reader is not tested against its own library.
+
+use std::f64::consts::TAU;
 
 use planish_data::Preprocessing;
 use planish_ir::{DType, Dim};
 
 use crate::files::{flat, folder};
-use crate::{assert_refused, input, read, read_with};
+use crate::{assert_refused, feed, input, read, read_by, read_with};
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;
@@ -60,6 +62,7 @@ fn every_way_to_store_a_sound_reads_alike() {
         ("doubles", wav(&mono(FLOAT, 64), &[], &stored(|value| value.to_le_bytes().into()))),
         ("an odd chunk", wav(&mono(PCM, 16), &chunk(b"iXML", b"<a/>\n"), &in_16)),
         ("from a pipe", with_lengths(u32::MAX, u32::MAX)),
+        ("from SoX's pipe", with_lengths(0x7FFF_F024, 0x7FFF_F000)),
         ("too short a whole", with_lengths(6000, 6000)),
     ];
     for (form, file) in files {
@@ -72,5 +75,50 @@ fn sounds_of_different_rates_are_refused() {
     let at = |rate| wav(&format(PCM, 1, rate, 16), &[], &[0; 8]);
     let folder = folder(&[("a.wav", at(16000)), ("b.wav", at(48000))]);
     let error = read_with(folder.path(), &[input("x", DType::F32, [1, 4])], Preprocessing::default()).unwrap_err();
-    assert!(["a.wav", "b.wav", "16000", "48000"].iter().all(|word| error.contains(word)), "{error}");
+    assert!(["a.wav", "b.wav", "16000", "48000", "--sample-rate"].iter().all(|word| error.contains(word)), "{error}");
+}
+
+fn tone(hertz: f64, rate: u32, at: usize) -> f64 {
+    0.5 * (TAU * hertz * at as f64 / f64::from(rate)).sin()
+}
+
+/// How far a sound is from a tone of 440 Hz at 16,000 Hz, but for its ends.
+fn distance_from_tone(sound: &[f64]) -> f64 {
+    (400..sound.len() - 400).map(|at| (sound[at] - tone(440.0, 16000, at)).abs()).fold(0.0, f64::max)
+}
+
+#[test]
+fn resampling_keeps_a_tone_in_time_and_drops_what_is_too_high() {
+    for rate in [8000, 11025, 16000, 44100, 48000] {
+        let too_high = |at| if rate > 22050 { tone(11000.0, rate, at) } else { 0.0 };
+        let samples = (0..rate as usize / 5).flat_map(|at| (tone(440.0, rate, at) + too_high(at)).to_le_bytes());
+        let folder = folder(&[("s.wav", wav(&format(FLOAT, 1, rate, 64), &[], &samples.collect::<Vec<_>>()))]);
+        for length in [Dim::symbol("time"), 800.into()] {
+            let mut feed = feed(&[input("x", DType::F32, vec![1.into(), length])]);
+            feed.sample_rate = Some(16000);
+            let sound = flat(read_by(folder.path(), feed));
+            assert_eq!(sound.len(), 3200);
+            assert!(distance_from_tone(&sound) < 1e-3, "{rate} Hz: {}", distance_from_tone(&sound));
+        }
+    }
+}
+
+/// libsndfile wrote these, from 4,000 samples of the tone.
+#[test]
+fn compressed_sounds_have_their_true_length() {
+    let files: [(&str, &[u8], f64); 5] = [
+        ("s.flac", include_bytes!("tone.flac"), 1e-4),
+        ("s.mp3", include_bytes!("tone.mp3"), 0.05),
+        ("s.ogg", include_bytes!("tone.ogg"), 0.05),
+        ("s.wav", include_bytes!("tone_mu_law.wav"), 0.02),
+        ("misnamed.wav", include_bytes!("tone.flac"), 1e-4),
+    ];
+    let inputs = [input("x", DType::F32, vec![1.into(), Dim::symbol("time")])];
+    for (name, file, tolerance) in files {
+        let sound = flat(read(name, file, &inputs));
+        assert_eq!(sound.len(), 4000, "{name}");
+        assert!(distance_from_tone(&sound) < tolerance, "{name}: {}", distance_from_tone(&sound));
+    }
+    assert_refused("s.flac", &files[0].1[..files[0].1.len() - 100], &inputs, "cut short");
+    assert_refused("s.mp3", b"no sound at all", &inputs, "convert it to WAV");
 }

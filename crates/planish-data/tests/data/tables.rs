@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use planish_data::LabelReader;
-use planish_ir::DType;
+use planish_data::{LabelReader, Windows};
+use planish_ir::{DType, Dim};
 
 use crate::files::{flat, folder};
-use crate::{assert_refused, floats, input, read};
+use crate::{assert_refused, feed, floats, input, npz, read, read_by};
 
 fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
@@ -49,6 +49,74 @@ fn a_first_row_that_lacks_values_is_no_heading() {
     }
 }
 
+const LOG: &str = "Time (s),x,y\n0.0,1,10\n0.1,2,20\n0.2,3,30\n0.3,4,40\n0.4,5,50\n0.5,6,60\n0.6,7,70\n";
+
+#[test]
+fn a_log_is_cut_into_windows_as_the_input_lays_them_out() {
+    let of = |shape: Vec<Dim>, step| {
+        let mut feed = feed(&[input("x", DType::F32, shape)]);
+        feed.window_step = step;
+        read_by(folder(&[("s.csv", LOG.into())]).path(), feed)
+    };
+    let fixed = |sizes: &[usize]| sizes.iter().map(|&size| size.into()).collect();
+    let by_step = [1.0, 10.0, 2.0, 20.0, 3.0, 30.0, 4.0, 40.0, 5.0, 50.0, 6.0, 60.0, 7.0, 70.0];
+    assert_eq!(flat(of(fixed(&[1, 3, 2, 1]), None)).len(), 12);
+    assert_eq!(flat(of(fixed(&[1, 4, 2]), None)), by_step[..8]);
+    assert_eq!(flat(of(fixed(&[1, 2, 4]), None)), [1.0, 2.0, 3.0, 4.0, 10.0, 20.0, 30.0, 40.0]);
+    assert_eq!(flat(of(fixed(&[1, 4, 2]), Some(3))), [&by_step[..8], &by_step[6..]].concat());
+    assert_eq!(flat(of(fixed(&[1, 4]), Some(5))), [&by_step[..4], &by_step[10..]].concat());
+    assert_eq!(flat(of(vec![Dim::symbol("batch"), Dim::symbol("time"), 2.into()], None)), by_step);
+    assert!(of(fixed(&[1, 4]), None).unwrap_err().contains("--window-step"));
+    assert!(of(fixed(&[1, 8, 2]), None).unwrap_err().contains("8 rows at a time, but there are 7"));
+    let gap = LOG.replace("6,60", "6,NA");
+    assert_refused("s.csv", gap.as_bytes(), &[input("x", DType::F32, [1, 3, 2])], "sample 1, row 2 of its window");
+}
+
+#[test]
+fn a_clock_units_and_notes_are_no_channels() {
+    let log = "Time series\ntimestamp,x,y,note\nms,g,g,\n0,1,2,sit\n9,3,4,sit\n18,5,6,run\n";
+    assert_eq!(
+        flat(read("s.csv", log.as_bytes(), &[input("x", DType::F32, [1, 3, 2])])),
+        [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]
+    );
+}
+
+#[test]
+fn tables_must_agree_on_the_order_of_their_columns() {
+    let folder = folder(&[("1.csv", "x,y\n1,2\n".into()), ("2.csv", "y,x\n4,3\n".into())]);
+    let mut feed = feed(&[input("x", DType::F32, [1, 2])]);
+    assert!(read_by(folder.path(), feed.clone()).unwrap_err().contains("another order"));
+    feed.columns = vec!["x".into(), "y".into()];
+    assert_eq!(flat(read_by(folder.path(), feed)), [1.0, 2.0, 3.0, 4.0]);
+}
+
+#[test]
+fn each_file_may_be_a_window() {
+    let folder = folder(&[("1.csv", "t;x;y\n0;1;2\n9;3;4\n".into()), ("2.csv", "5,6\n7,8\n".into())]);
+    for shape in [&[1, 2, 2][..], &[1, 4]] {
+        let samples = read_by(folder.path(), feed(&[input("x", DType::F32, shape)]));
+        assert_eq!(flat(samples), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    }
+}
+
+#[test]
+fn labels_may_lie_in_the_file_of_the_samples() {
+    let arrays = [("x", floats(&[2], &[1.0, 1.0])), ("y", floats(&[2], &[0.0, 1.0]))];
+    let log = "x,activity\n1,sit\n2,sit\n3,walk\n4,walk\n5,walk\n6,sit\n7,sit\n";
+    let folder = folder(&[("s.npz", npz(zip::CompressionMethod::Stored, &arrays)), ("s.csv", log.into())]);
+    let labels = |name, column, windows| {
+        let path = &folder.path().join(name);
+        let files = &[(path.as_path(), 2)];
+        LabelReader { path, column, offset: 0, classes: 2, dims: &[1], files, samples: 2, windows }
+            .read()
+            .unwrap()
+            .classes
+    };
+    assert_eq!(labels("s.npz", None, None), [0, 1]);
+    assert_eq!(labels("s.npz", Some("x"), None), [1, 1]);
+    assert_eq!(labels("s.csv", Some("activity"), Some(Windows { rows: 3, step: 3 })), [0, 1]);
+}
+
 /// The labels of three files for three classes.
 fn labels(name: &str, contents: impl Into<Vec<u8>>, files: [&str; 3]) -> Result<Vec<usize>, String> {
     let mut all: Vec<_> = files.iter().map(|&file| (file, vec![])).collect();
@@ -57,7 +125,8 @@ fn labels(name: &str, contents: impl Into<Vec<u8>>, files: [&str; 3]) -> Result<
     let paths: [PathBuf; 3] = files.map(|file| folder.path().join(file));
     let files: Vec<(&Path, usize)> = paths.iter().map(|path| (path.as_path(), 1)).collect();
     let path = &folder.path().join(name);
-    let reader = LabelReader { path, column: None, offset: 0, classes: 3, dims: &[1], files: &files, samples: 3 };
+    let reader =
+        LabelReader { path, column: None, offset: 0, classes: 3, dims: &[1], files: &files, samples: 3, windows: None };
     reader.read().map(|labels| labels.classes).map_err(|error| error.to_string())
 }
 

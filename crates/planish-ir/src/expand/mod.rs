@@ -2,13 +2,14 @@
 
 mod elementwise;
 mod expr;
+mod fourier;
 mod indexing;
 mod layers;
 mod movement;
 mod recurrent;
 mod resize;
 
-pub(crate) use {elementwise::*, indexing::*, layers::*, movement::*, recurrent::*, resize::*};
+pub(crate) use {elementwise::*, fourier::*, indexing::*, layers::*, movement::*, recurrent::*, resize::*};
 
 use crate::error::invalid;
 use crate::{BinaryOp, Builder, Dynamic, Elem, Op, QuantRule, Result, UnaryOp, Value};

@@ -136,6 +136,7 @@ rows! {
     [RmsNorm { epsilon }] epsilon;
     [L2Normalize { epsilon }] epsilon;
     [LocalResponseNorm { before, after, bias, alpha, beta }] before, after, bias, alpha, beta;
+    [Dft { length, inverse, onesided }] length, inverse = "false", onesided = "false";
 
     [Conv { window: Window { strides, dilations, padding }, groups, input_zero_point }]
         strides = "[1,1]", dilations = "[1,1]", padding = "[[0,0],[0,0]]", groups = "1", input_zero_point = "0";

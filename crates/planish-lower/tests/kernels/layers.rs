@@ -317,3 +317,14 @@ fn softmax() {
         vec![case.push(Op::IntegerSoftmax { rounding }, &[x, table])]
     });
 }
+
+#[test]
+fn fourier_transforms() {
+    check(6, |case| {
+        let (length, inverse, onesided) = (case.pick(&[5, 24, 60, 144]), case.chance(0.5), case.chance(0.5));
+        let dims = [case.pick(&[1, 3]), case.pick(&[1, 2]), if inverse && onesided { length / 2 + 1 } else { length }];
+        let x = case.tensor(DType::F32, &dims);
+        let x = case.feed(x);
+        vec![case.push(Op::Dft { length, inverse, onesided }, &[x])]
+    });
+}

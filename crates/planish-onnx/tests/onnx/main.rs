@@ -13,6 +13,7 @@ mod pipelines;
 mod quantized;
 mod read_open;
 mod runtimes;
+mod signal;
 mod to_tflite;
 mod unnamed_axes;
 

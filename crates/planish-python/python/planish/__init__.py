@@ -13,15 +13,18 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from planish import _native, _samples
+from planish import _native, _samples, _torch
 from planish._errors import Error, ModelError, ModelWarning, SamplesError, UsageError
 from planish._native import Compiled
 from planish._objects import Accuracy, Comparison, Fidelity, Layer, Model, Port, Statistics
 from planish._samples import Samples
+
+if TYPE_CHECKING:
+    import torch
 
 __version__ = _native.VERSION
 __all__ = [
@@ -53,7 +56,8 @@ def _range(size: int | tuple[int, int]) -> tuple[int, int]:
 
 
 def load(
-    model: _samples.Path | bytes | bytearray | memoryview,
+    model: "_samples.Path | bytes | bytearray | memoryview | torch.nn.Module | torch.export.ExportedProgram",
+    example_inputs: Any = None,
     *,
     shape: Mapping[str, Sequence[int | tuple[int, int]]] | None = None,
     size: Mapping[str, int | tuple[int, int]] | None = None,
@@ -70,6 +74,10 @@ def load(
     keep_open: bool = False,
 ) -> Model:
     """Reads a `.tflite`, `.onnx`, `.pb` or `.pir` file or a SavedModel's folder, or the bytes of a TFLite or ONNX file.
+
+    It also takes a Hugging Face folder that holds an ONNX file, and a PyTorch module with `example_inputs`: a tensor, a
+    tuple of arguments or a dictionary of them. The module is exported in evaluation mode, with every axis open that it
+    does not fix itself.
 
     `shape` fixes the open dimensions of inputs, `constant` makes constants of inputs, and `state` maps an input to the
     output that is its next value. A TFLite model has the sizes that it stores, unless `keep_open` is set.
@@ -99,6 +107,10 @@ def load(
         "list_capacity": list_capacity,
         "keep_open": keep_open,
     }
+    if _torch.is_module(model):
+        model = _torch.export(model, example_inputs)
+    elif example_inputs is not None:
+        raise UsageError("example inputs are for a PyTorch module; give a file's sizes with shape=")
     source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else os.fspath(model)
     return Model(_native.Model.load(source, options))
 

@@ -39,6 +39,10 @@ class Samples:
         label_offset: int = 0,
         limit: int | None = None,
         skip_bad_samples: bool = False,
+        columns: Sequence[str | int] = (),
+        window_step: int | None = None,
+        sample_rate: int | None = None,
+        tokenizer: Path | None = None,
         preprocess: str | None = None,
         resize: int | str | None = None,
         crop: int | str | None = None,
@@ -55,6 +59,10 @@ class Samples:
             "label_offset": label_offset,
             "limit": limit,
             "skip_bad_samples": skip_bad_samples,
+            "columns": [str(column) for column in (columns.split(",") if isinstance(columns, str) else columns)],
+            "window_step": window_step,
+            "sample_rate": sample_rate,
+            "tokenizer": tokenizer,
             "preprocess": preprocess,
             "resize": None if resize is None else str(resize),
             "crop": None if crop is None else str(crop),
@@ -159,4 +167,7 @@ def rows(array: NDArray[Any], port: Port) -> NDArray[Any]:
         return array
     if array.ndim == len(port.shape) > 0 and port.shape[0] in (1, None):
         return array[:, np.newaxis]
+    batch = port.shape[0] if array.ndim == len(port.shape) > 1 else None
+    if batch and len(array) % batch == 0:
+        return array.reshape(len(array) // batch, batch, *array.shape[1:])
     return array[np.newaxis]

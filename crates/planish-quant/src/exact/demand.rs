@@ -60,6 +60,7 @@ impl Analysis<'_> {
         match info.response {
             Response::Smooth | Response::Saturates => {}
             Response::Compounds => self.keep(position, Reason::Product),
+            Response::Spreads => operands.iter().for_each(|&x| self.demand(x, Reason::Spectrum, Reach::ToLayers)),
             Response::Masked(at) => {
                 operand(at).into_iter().for_each(|mask| self.demand(mask, Reason::Mask, Reach::ToLayers));
             }

@@ -2,6 +2,7 @@
 
 use planish_ir::{BinaryOp, DType, Graph, Node, Op, QuantRule, Response, UnaryOp, Value};
 
+use super::spectrum::is_logarithm;
 use super::{Analysis, Reason, float_operands, greatest_constant, is_layer, only_picks};
 use crate::{decide, sizes};
 
@@ -20,6 +21,8 @@ enum ValueKind {
     Reciprocal,
     /// Some elements are, or on other inputs will be, far from the rest.
     Masked,
+    /// What a Fourier transform gives, until a logarithm or a layer reads it. Its elements differ as a reciprocal's do.
+    Spectrum,
 }
 
 /// What a value flows into, by sums, products and moves.
@@ -60,6 +63,9 @@ impl Analysis<'_> {
                 if response == Response::Saturates { ValueKind::Plain } else { ValueKind::Masked },
                 Some(Reason::Mask),
             );
+        }
+        if response == Response::Spreads || first_of(ValueKind::Spectrum).is_some() {
+            return (if is_logarithm(node) { ValueKind::Plain } else { ValueKind::Spectrum }, Some(Reason::Spectrum));
         }
         if response == Response::Rounds || widens_integers(graph, node) {
             return (ValueKind::Whole, None);

@@ -4,7 +4,7 @@
 //! infinity once `1e-7` is rounded to 0, and a mask of `-1e9` leaves no step for the scores that it is added to. The op
 //! table gives each op's [`Response`](planish_ir::Response) to an error, and two dataflow analyses spread that:
 //!
-//! - forwards, `kinds` follows the values that 8 bits cannot hold: indexes, masks and reciprocals;
+//! - forwards, `kinds` follows the values that 8 bits cannot hold: indexes, masks, reciprocals and spectra;
 //! - backwards, `demand` follows what flows into an op that jumps or has a pole.
 //!
 //! ```text
@@ -19,6 +19,7 @@ mod demand;
 mod growth;
 mod kinds;
 mod measured;
+mod spectrum;
 
 use std::collections::HashMap;
 
@@ -26,6 +27,7 @@ use planish_ir::{DType, Graph, MIN_NARROW_WEIGHTS, Node, Op, QuantRule, Value};
 
 use crate::{Context, Decision, Precision, Statistics, decide};
 pub use measured::layers_on_parts;
+pub use spectrum::filters_spectrum;
 
 /// Why a node stays in float.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +40,7 @@ pub enum Reason {
     Compared,
     Singular,
     Product,
+    Spectrum,
     Composite,
     UnlikeInput,
     UnlikeOutput,
@@ -59,6 +62,7 @@ impl Reason {
             Self::Compared => "its value is compared or ranked",
             Self::Singular => "a logarithm, a division or a root would magnify a small error",
             Self::Product => "it would multiply the errors of rounding",
+            Self::Spectrum => "it makes or reads a spectrum, whose weak frequencies rounding would drown",
             Self::Composite => "it is one op in the source model, and its inner values are not rounded",
             Self::UnlikeInput => "the parts of its input differ too much in size to share a scale",
             Self::UnlikeOutput => "it joins outputs that differ too much in size to share a scale",

@@ -66,6 +66,39 @@ fn a_division_keeps_its_guard_however_it_is_written() {
 }
 
 #[test]
+fn a_spectrum_stays_in_float_from_the_sound_to_the_first_layer() {
+    let mut net = Net::new();
+    let x = net.input("x", &[4, 1, 14]);
+    let windowed = net.with_number("window", Mul, x, 0.7);
+    let spectrum = net.node("spectrum", Op::Dft { length: 14, inverse: false, onesided: true }, &[windowed]);
+    let squares = net.node("squares", Op::Binary(Mul), &[spectrum, spectrum]);
+    let powers = net.node("powers", reduce(ReduceOp::Sum, 1), &[squares]);
+    let y = net.dense("layer", powers, 4);
+    let float = net.finish(&[y]);
+    let graph = quantize(&float, &samples(&float, &[(-1.0, 1.0)])).graph;
+    for node in ["window", "spectrum", "squares", "powers"] {
+        let mut own = graph.nodes().iter().filter(|own| &*own.name == node && own.op != Op::Quantize).peekable();
+        assert!(own.peek().is_some() && own.all(|own| graph.ty(own.result()).dtype == DType::F32), "{node}");
+    }
+    assert!(dtypes(&graph, "layer").contains(&DType::I8));
+}
+
+#[test]
+fn the_filters_of_a_spectrum_do_not_round_it_as_they_run() {
+    let mut net = Net::new();
+    let x = net.input("x", &[4, 1, 254]);
+    let spectrum = net.node("spectrum", Op::Dft { length: 254, inverse: false, onesided: true }, &[x]);
+    let bands = net.dense("filters", spectrum, 128);
+    let y = net.dense("layer", bands, 128);
+    let float = net.finish(&[y]);
+    let options =
+        Options { recipe: planish_quant::Recipe::uniform(planish_quant::Precision::Dynamic), ..Options::default() };
+    let graph = quantize_with(&float, &samples(&float, &[(-1.0, 1.0)]), &options).unwrap().graph;
+    let rounding = graph.nodes().iter().filter(|node| matches!(node.op, Op::DynamicFakeQuantize { .. }));
+    assert_eq!(rounding.map(|node| &*node.name).collect::<Vec<_>>(), ["layer"]);
+}
+
+#[test]
 fn the_filters_before_a_logarithm_stay_in_float() {
     let mut net = Net::new();
     let x = net.input("x", &[4, 8]);

@@ -11,6 +11,7 @@ mod quantization;
 mod random;
 mod selection;
 mod shapes;
+pub(crate) mod signal;
 mod slices;
 mod structure;
 mod variables;
@@ -36,6 +37,7 @@ const FAMILIES: &[&[OpRow]] = &[
     random::OPS,
     selection::OPS,
     shapes::OPS,
+    signal::OPS,
     slices::OPS,
     structure::OPS,
     variables::OPS,

@@ -35,6 +35,11 @@ fn ops_give_what_tensorflow_gives() {
 }
 
 #[test]
+fn spectra_and_complex_numbers() {
+    check_each_output("sound.pb", ReadOptions::default());
+}
+
+#[test]
 fn functional_loops_branches_and_lists() {
     check_each_output("functional.pb", ReadOptions { list_capacity: Some(6), ..ReadOptions::default() });
 }

@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 
 use bytes::Bytes;
-use planish_import::{Emitter, Inputs, Ranges};
+use planish_import::{Complex, Emitter, Inputs, Ranges};
 use planish_ir::{Builder, DType, Dim, Elem, Graph, Op, Shape, Size, Tensor, Type, Value};
 
 use super::cut::Part;
 use super::flow::{self, SubgraphArgument, Variables};
 use super::tensors::Tensors;
 use super::{Operator, ReadOptions, entry, lists, size};
+use crate::builtin::Builtin;
 use crate::error::{Error, Result, fault};
 use crate::flat::Table;
 use crate::form::fixed;
@@ -57,6 +58,10 @@ pub(super) struct Scope<'f> {
     pub handles: HashMap<i32, String>,
     /// The inputs that some operator would compute, were the subgraph not cut there.
     fed: Vec<i32>,
+    /// The two parts of each complex tensor so far.
+    pub complex: HashMap<i32, Complex>,
+    /// Which part stands for a complex tensor, while an operator is read once for each.
+    pub part: Option<usize>,
     depth: usize,
 }
 
@@ -70,6 +75,8 @@ impl<'f> Scope<'f> {
             tensors,
             handles: HashMap::new(),
             fed: Vec::new(),
+            complex: HashMap::new(),
+            part: None,
             depth,
         })
     }
@@ -146,10 +153,14 @@ impl<'f> Reader<'f> {
 
     fn operator(&mut self, operator: &Operator) -> Result<()> {
         self.emitter.set_source(&operator.name);
-        if self.control(operator)? {
+        if self.control(operator)? || self.gives_complex(operator)? {
             return Ok(());
         }
-        let values = self.translate(operator)?;
+        let values = match operator.op {
+            // Of a complex tensor, these look at the real part.
+            Builtin::Cast | Builtin::Rank | Builtin::Shape => self.on_part(operator, 0)?,
+            _ => self.translate(operator)?,
+        };
         if values.len() != operator.outputs.len() {
             return Err(fault!("has {} outputs, not {}", operator.outputs.len(), values.len()));
         }
@@ -207,6 +218,7 @@ impl<'f> Reader<'f> {
     }
 
     pub fn define(&mut self, tensor: i32, value: Value) -> Result<()> {
+        self.tensors().require_real(tensor)?;
         if self.scope.fed.contains(&tensor) {
             return Ok(());
         }
@@ -222,6 +234,10 @@ impl<'f> Reader<'f> {
 
     /// The value of a tensor. A constant enters the graph on its first use.
     fn value(&mut self, tensor: i32) -> Result<Value> {
+        if let (Some(part), true) = (self.scope.part, self.tensors().is_complex(tensor)?) {
+            return Ok(self.complex(tensor)?[part]);
+        }
+        self.tensors().require_real(tensor)?;
         if let Some(value) = self.known(tensor)? {
             return Ok(value);
         }

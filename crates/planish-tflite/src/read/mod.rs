@@ -14,6 +14,7 @@ mod ops;
 mod random;
 mod recurrent;
 mod shapes;
+mod signal;
 mod sparse;
 mod tensors;
 

@@ -126,6 +126,11 @@ impl Reader<'_> {
             Unique => return self.unique(operator),
             RandomUniform | RandomStandardNormal | Multinomial => self.random(operator),
 
+            Real => self.complex_operand(operator, 0).map(|[real, _]| real),
+            Imag => self.complex_operand(operator, 0).map(|[_, imaginary]| imaginary),
+            ComplexAbs => self.complex_operand(operator, 0).and_then(|z| self.emitter.complex_abs(z)),
+            Rfft2d => Err(fault!("its output must be complex")),
+
             Cast => self.cast(operator),
             Quantize => self.apply(operator, Op::Quantize, 1),
             Dequantize => self.operand(operator, 0).and_then(|x| self.widened(x)),
@@ -272,6 +277,9 @@ impl Reader<'_> {
         let inputs = self.operands(operator)?;
         if name == detection::NAME {
             return self.detection(&inputs, options);
+        }
+        if let Some(result) = self.custom_for_sound(&name, &inputs, options)? {
+            return Ok(vec![result]);
         }
         for (&tensor, &input) in operator.inputs.iter().zip(&inputs) {
             if self.shape(input).fixed() != Some(self.tensors().dims(tensor)?) {

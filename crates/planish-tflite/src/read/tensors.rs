@@ -4,7 +4,7 @@ use bytes::Bytes;
 use planish_ir::{DType, Elem, Quant, Tensor};
 
 use super::{entry, product, size, sparse};
-use crate::codes::{BLOCKWISE, INT4, dtype_code};
+use crate::codes::{BLOCKWISE, COMPLEX, INT4, dtype_code};
 use crate::error::{Result, fault};
 use crate::flat::{self, Table};
 use crate::schema::{blockwise, buffer, model, quantization, subgraph, tensor};
@@ -41,9 +41,29 @@ impl<'f> Tensors<'f> {
         let code = self.table(index)?.get(tensor::TYPE)?;
         match DType::ALL.into_iter().find(|&dtype| dtype_code(dtype) == code) {
             Some(dtype) => Ok(dtype),
+            // That of each part.
+            None if code == COMPLEX => Ok(DType::F32),
             None if code == INT4 && self.table(index)?.get(tensor::BUFFER)? != 0 => Ok(DType::I4),
             None => self.refuse(index, format!("has element type {code}, which planish does not support")),
         }
+    }
+
+    pub fn is_complex(&self, index: i32) -> Result<bool> {
+        Ok(self.table(index)?.get(tensor::TYPE)? == COMPLEX)
+    }
+
+    pub fn require_real(&self, index: i32) -> Result<()> {
+        let reason = "is complex, which planish does not support here; take its real and imaginary parts";
+        if self.is_complex(index)? { self.refuse(index, reason) } else { Ok(()) }
+    }
+
+    /// The stored parts of a complex constant.
+    pub fn complex_data(&self, index: i32) -> Result<Vec<f32>> {
+        let bytes = buffer_bytes(self.file, &self.buffers, self.table(index)?.get(tensor::BUFFER)?)?;
+        if !self.is_complex(index)? || bytes.is_empty() {
+            return self.refuse(index, "must be complex, and a constant or computed before its use");
+        }
+        Ok(bytes.as_chunks().0.iter().map(|&part| f32::from_le_bytes(part)).collect())
     }
 
     pub fn dims(&self, index: i32) -> Result<Vec<usize>> {

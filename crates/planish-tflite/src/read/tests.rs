@@ -3,7 +3,7 @@
 use planish_ir::{DType, Op, Tensor};
 
 use crate::builtin::Builtin;
-use crate::codes::dtype_code;
+use crate::codes::{COMPLEX, dtype_code};
 use crate::flat::{Builder, Written};
 use crate::schema::{
     self, batch_matmul, buffer, model, operator, operator_code, pack, reshape, squeeze, subgraph, tensor,
@@ -18,18 +18,24 @@ fn chain(input: &[i32], second: Option<Tensor>, operators: &[(i32, usize, Option
     let mut flat = Builder::default();
     let data = flat.aligned_bytes(second.as_ref().map_or(&[], |second| second.bytes()));
     let buffers = [flat.table(|_| {}), flat.table(|table| table.link(buffer::DATA, data))];
-    let mut tensor = |name: &str, dtype, dims: &[i32], buffer| {
+    let mut tensor = |name: &str, code: i8, dims: &[i32], buffer| {
         let links = [(tensor::NAME, flat.string(name)), (tensor::SHAPE, flat.scalars(dims))];
         flat.table(|table| {
             table.links(&links);
-            table.set(tensor::TYPE, dtype_code(dtype));
+            table.set(tensor::TYPE, code);
             table.set(tensor::BUFFER, buffer);
         })
     };
     let (dtype, dims) = second.as_ref().map_or((DType::F32, &[][..]), |second| (second.dtype(), second.dims()));
     let dims: Vec<_> = dims.iter().map(|&size| size as i32).collect();
-    let mut tensors = vec![tensor("second", dtype, &dims, 1), tensor("x", DType::F32, input, 0)];
-    tensors.extend((0..operators.len()).map(|position| tensor(&format!("node_{position}"), DType::F32, &[], 0)));
+    let float = dtype_code(DType::F32);
+    let mut tensors = vec![tensor("second", dtype_code(dtype), &dims, 1), tensor("x", float, input, 0)];
+    let mut is_complex = false;
+    for (position, &(code, ..)) in operators.iter().enumerate() {
+        let takes_part = [Builtin::Real, Builtin::Imag, Builtin::ComplexAbs].iter().any(|&op| op as i32 == code);
+        is_complex = code == Builtin::Rfft2d as i32 || (is_complex && !takes_part);
+        tensors.push(tensor(&format!("node_{position}"), if is_complex { COMPLEX } else { float }, &[], 0));
+    }
     let (mut codes, mut tables) = (vec![], vec![]);
     for (previous, &(code, arity, options)) in (1..).zip(operators) {
         let custom_name = flat.string("Mine");
@@ -81,6 +87,22 @@ fn outcome(op: Builtin, arity: usize, second: Option<Tensor>, options: OptionsWr
 
 fn integers(values: &[i32]) -> Option<Tensor> {
     Some(Tensor::vector(values.to_vec()))
+}
+
+#[test]
+fn a_spectrum_is_followed_as_two_parts() {
+    let read = |rest: &[Builtin]| {
+        let start = [(Builtin::Rfft2d as i32, 2, NO_OPTIONS), (Builtin::Squeeze as i32, 1, NO_OPTIONS)];
+        let rest = rest.iter().map(|&op| (op as i32, 1, NO_OPTIONS));
+        super::read(chain(&[1, 4], integers(&[1, 4]), &start.into_iter().chain(rest).collect::<Vec<_>>()))
+    };
+    let x = [Tensor::new([1, 4], vec![4f32, 4.0, 1.0, 0.0])];
+    let run = |op| planish_interp::run(read(&[op]).unwrap().main(), &x).unwrap().remove(0);
+    assert_eq!(run(Builtin::Real), Tensor::vector(vec![9f32, 3.0, 1.0]));
+    assert_eq!(run(Builtin::Imag).to_f64(), [0.0, -4.0, 0.0]);
+    assert_eq!(run(Builtin::ComplexAbs).to_f64(), [9.0, 5.0, 1.0]);
+    assert!(read(&[]).unwrap_err().to_string().contains("`node_1` is complex"));
+    assert!(read(&[Builtin::Tanh]).unwrap_err().to_string().contains("gives complex numbers"));
 }
 
 #[test]

@@ -17,10 +17,19 @@ pub struct Sampling {
     /// The features in a CSV file, in the model's order, by heading or number [default: all]
     #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
     columns: Vec<String>,
+    /// Start a window of a CSV file's rows every so many rows [default: after the last one]
+    #[arg(long, value_name = "ROWS", value_parser = clap::value_parser!(u32).range(1..))]
+    window_step: Option<u32>,
+    /// Resample sound files to the model's rate
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1000..=768_000))]
+    sample_rate: Option<u32>,
+    /// The model's tokenizer.json, for .txt files with a sample in each line
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
     /// The right classes: .npy, text, CSV, or the folder whose subfolders are the classes
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// The column of labels, by heading or number, in --labels or in a CSV file of samples
+    /// The column of labels, by heading or number, in --labels or in the samples; or their array in an .npz
     #[arg(long, value_name = "NAME")]
     label_column: Option<String>,
     /// Add this to each label: 1 if class 0 is the background, -1 if labels count from 1
@@ -75,7 +84,8 @@ impl Sampling {
     pub fn options(&self) -> SampleOptions {
         let (mut options, steps) = (SampleOptions::default(), self.preprocessing());
         (options.limit, options.skip_bad) = (self.limit.map(|limit| limit as usize), self.skip_bad_samples);
-        options.columns = self.columns.clone();
+        (options.columns, options.window_step) = (self.columns.clone(), self.window_step.map(|step| step as usize));
+        (options.sample_rate, options.tokenizer) = (self.sample_rate, self.tokenizer.clone());
         options.labels = self.labels.clone().map(LabelSource::File);
         (options.label_column, options.label_offset) = (self.label_column.clone(), self.label_offset);
         options.preprocessing = if self.fold_preprocessing { steps.after_folding() } else { steps };

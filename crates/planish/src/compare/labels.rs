@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::fidelity;
-use crate::samples::Bound;
+use crate::samples::{Bound, NO_LABEL};
 use crate::{Model, Result, Tensor};
 
 /// The share of labels at which the first output is largest.
@@ -49,11 +49,6 @@ impl Labels {
         Ok(Some(Self { right: samples.labels(model, &dims, classes)?, rows, classes, hits: [0; 2], scored: 0 }))
     }
 
-    /// How many labels each sample has.
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
-
     /// How many rows of a model's first output are right, for the sample at this position of a walk.
     pub fn hits(&self, position: usize, output: &Tensor) -> usize {
         let (scores, right) = (output.0.to_f64(), &self.right[position * self.rows..][..self.rows]);
@@ -62,7 +57,8 @@ impl Labels {
 
     pub fn score(&mut self, position: usize, outputs: [&Tensor; 2]) {
         self.hits = [0, 1].map(|side| self.hits[side] + self.hits(position, outputs[side]));
-        self.scored += self.rows();
+        self.scored +=
+            self.right[position * self.rows..][..self.rows].iter().filter(|&&label| label != NO_LABEL).count();
     }
 
     /// On the samples that were scored.

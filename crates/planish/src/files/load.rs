@@ -57,7 +57,8 @@ pub struct LoadOptions {
 
 impl Model {
     /// Reads and verifies a TFLite file; or ONNX or planish's text form, if the name ends in `.onnx` or `.pir`.
-    /// A folder is a SavedModel, and a `.pb` file a frozen TensorFlow graph.
+    /// A folder is a SavedModel or holds an ONNX file, as one from Hugging Face's Hub may. A `.pb` file is a frozen
+    /// TensorFlow graph.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &LoadOptions::default())
     }
@@ -71,6 +72,7 @@ impl Model {
     /// As [`Model::load_with`], but state may still have an open batch, which samples are to fix.
     pub(crate) fn load_for_samples(path: &Path, options: &LoadOptions) -> Result<Self> {
         let (_span, start) = (tracing::info_span!("import").entered(), Instant::now());
+        let path = &super::foreign::model_file(path)?;
         options.check_repeats()?;
         options.check_ranges()?;
         let (for_reader, shapes) = options.split(FormatReader::of(path)?);

@@ -2,6 +2,7 @@
 
 pub(crate) mod checksum;
 mod export;
+mod foreign;
 pub(crate) mod load;
 mod losses;
 pub(crate) mod onnx;

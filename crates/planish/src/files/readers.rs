@@ -57,24 +57,10 @@ const CONSTANTS: FormatOption = FormatOption {
 };
 const FORMAT_OPTIONS: [&FormatOption; 4] = [&PAD_RESULTS, &SIGNATURE, &LISTS, &CONSTANTS];
 
-/// Files that hold weights, but no graph that runs without Python, and what to do with them.
-const EXPORT_HINTS: &[(&[&str], &str)] = &[
-    (&["keras", "h5", "hdf5"], r#"keras.saving.load_model(PATH).export("saved_model")"#),
-    (&["pt", "pth"], r#"torch.onnx.export(model.eval(), (example_input,), "model.onnx")"#),
-    (&["safetensors"], "optimum-cli export onnx --model FOLDER_OF_THE_MODEL exported"),
-];
-
 impl FormatReader {
     /// A folder is a SavedModel. A file of no known extension is taken for TFLite, whose reader checks its signature.
     pub fn of(path: &Path) -> Result<&'static Self> {
-        let hint = EXPORT_HINTS.iter().find(|(known, _)| known.iter().any(|extension| has_extension(path, extension)));
-        if let Some((_, line)) = hint {
-            let line = line.replace("PATH", &format!("{path:?}"));
-            return Err(blame(
-                path,
-                format!("only its own framework can run this file; export the model first:\n  {line}"),
-            ));
-        }
+        super::foreign::refuse(path)?;
         if path.is_dir() {
             return Ok(&TENSORFLOW);
         }

@@ -10,6 +10,9 @@ use super::{LabelSource, Samples, Source};
 use crate::sizes::SizeCheck;
 use crate::{Error, ErrorKind, Model, Observer, Port, Result};
 
+/// The label of an item that only fills up a batch.
+pub(crate) const NO_LABEL: usize = usize::MAX;
+
 /// At least one sample. A position counts the picked ones; a number counts all.
 pub(crate) struct Bound<'a> {
     samples: &'a Samples,
@@ -48,8 +51,12 @@ pub(super) fn feed(
 impl<'a> Bound<'a> {
     pub(super) fn new(samples: &'a Samples, model: &Model, must_be_finite: bool) -> Result<Self> {
         let (options, inputs) = (&samples.options, model.inputs());
-        let feed =
-            feed(&inputs, &options.preprocessing, options.label_column.clone())?.with_columns(options.columns.clone());
+        if options.window_step == Some(0) {
+            return Err(ErrorKind::Usage.because("the step from window to window must be above 0"));
+        }
+        let mut feed = feed(&inputs, &options.preprocessing, options.label_column.clone())?;
+        (feed.columns, feed.window_step) = (options.columns.clone(), options.window_step);
+        (feed.sample_rate, feed.tokenizer) = (options.sample_rate, samples.tokenizer()?);
         let origin = match &samples.source {
             Source::Files(path) => SampleOrigin::Files(
                 planish_data::Samples::open(path, samples.label_file(), feed.clone()).map_err(bad)?.into(),
@@ -94,7 +101,7 @@ impl<'a> Bound<'a> {
     fn sizes_of(&self, number: usize) -> Result<Sizes> {
         let blame = |reason| self.blame_number(number, reason);
         match &self.origin {
-            SampleOrigin::Files(files) => files.sizes(number).cloned().map_err(bad),
+            SampleOrigin::Files(files) => files.sizes(number).map_err(bad),
             SampleOrigin::Memory(all) => self.feed.sizes(all[number].iter().map(crate::Tensor::shape)).map_err(blame),
             SampleOrigin::Spooled(spool) => self.feed.sizes(spool.shapes(number)).map_err(blame),
         }
@@ -203,16 +210,31 @@ impl<'a> Bound<'a> {
     /// The labels of each position in turn, where one sample's have the shape `dims`.
     pub fn labels(&self, model: &Model, dims: &[usize], classes: usize) -> Result<Vec<usize>> {
         let options = &self.samples.options;
-        let files = if let SampleOrigin::Files(files) = &self.origin { files.files() } else { vec![] };
-        let (column, offset, samples) = (options.label_column.as_deref(), options.label_offset, self.total());
-        let reader = |path| LabelReader { path, column, offset, classes, dims, files: &files, samples };
+        let (files, windows, (batch, samples)) = match &self.origin {
+            SampleOrigin::Files(files) => (files.files(), files.windows(), files.items()),
+            _ => (vec![], None, (1, self.total())),
+        };
+        // Files that are joined into batches have their labels one by one.
+        let (rows, mut dims) = (dims.iter().product::<usize>(), dims.to_vec());
+        match dims.first_mut() {
+            _ if batch == 1 => {}
+            Some(first) if *first == batch => *first = 1,
+            _ => return Err(model.fault(format_args!("labels need a first output with the batch of {batch}"))),
+        }
+        let (column, offset, dims) = (options.label_column.as_deref(), options.label_offset, &dims[..]);
+        let reader = |path| LabelReader { path, column, offset, classes, dims, files: &files, samples, windows };
         let labels = match (&options.labels, &files[..]) {
             (Some(LabelSource::Classes(classes)), _) => reader(Path::new("labels")).check(classes),
             (Some(LabelSource::File(path)), _) => reader(path).read(),
-            (None, &[(table, _)]) if planish_data::is_table(table) => reader(table).read(),
-            (None, _) => return Err(ErrorKind::Usage.because("--label-column needs --labels, or one table of samples")),
+            (None, &[(file, _)]) if planish_data::may_hold_labels(file) => reader(file).read(),
+            (None, _) => {
+                return Err(
+                    ErrorKind::Usage.because("--label-column needs --labels, or one table or .npz file of samples")
+                );
+            }
         };
-        let (labels, rows) = (labels.map_err(bad)?, dims.iter().product());
+        let mut labels = labels.map_err(bad)?;
+        labels.classes.resize(self.total() * rows, NO_LABEL);
         labels.remarks.iter().for_each(|remark| self.note(&*model.observer, remark));
         Ok(self.picked.iter().flat_map(|number| &labels.classes[number * rows..][..rows]).copied().collect())
     }

@@ -10,14 +10,14 @@ mod ranges;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-pub(crate) use bound::Bound;
-use planish_data::Spool;
+pub(crate) use bound::{Bound, NO_LABEL};
+use planish_data::{Spool, Tokenizer};
 pub use preprocessing::{Layout, PictureSize, Preprocessing};
 
 use crate::staging::cannot_write;
-use crate::{Error, Model, Port, Result, Tensor};
+use crate::{Error, ErrorKind, Model, Port, Result, Tensor};
 
 /// Values for a model's inputs. They are checked against the model when they are used.
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Samples {
     is_stream: bool,
     /// What observers have been told, since one job binds its samples several times.
     told: Arc<Mutex<HashSet<String>>>,
+    /// That of the options, once it has been read.
+    tokenizer: Arc<OnceLock<Arc<Tokenizer>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,9 +51,17 @@ pub struct SampleOptions {
     pub skip_bad: bool,
     /// The columns of a table that are features, in the model's order, by their headings or their numbers from 1.
     pub columns: Vec<String>,
+    /// Where a sample is a window of a table's rows: how many rows lie from the start of one to that of the next.
+    /// Otherwise windows follow each other.
+    pub window_step: Option<usize>,
+    /// The model's sample rate in hertz, to which sound files are resampled.
+    pub sample_rate: Option<u32>,
+    /// A Hugging Face `tokenizer.json`. With it, each line of a `.txt` file is a sample.
+    pub tokenizer: Option<PathBuf>,
     /// The right class of each sample, for measuring accuracy.
     pub labels: Option<LabelSource>,
     /// The column of labels, by its heading or its number from 1: in their table, or else in that of the samples.
+    /// In an `.npz` file, the name of their array.
     pub label_column: Option<String>,
     /// Added to each label: 1 if the model's class 0 is the background, -1 if the labels count from 1.
     pub label_offset: i64,
@@ -70,7 +80,7 @@ pub enum LabelSource {
 }
 
 impl Samples {
-    /// A file, a folder or a pattern such as `photos/*.jpg`: NumPy arrays, pictures, sounds, tables or raw data.
+    /// A file, a folder or a pattern such as `photos/*.jpg`: NumPy arrays, pictures, sounds, tables, text or raw data.
     /// They are streamed, and never held in memory.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::new(Source::Files(path.into()))
@@ -97,7 +107,16 @@ impl Samples {
     }
 
     fn new(source: Source) -> Self {
-        Self { source, options: SampleOptions::default(), is_noise: false, is_stream: false, told: Arc::default() }
+        let (options, told, tokenizer) = Default::default();
+        Self { source, options, is_noise: false, is_stream: false, told, tokenizer }
+    }
+
+    fn tokenizer(&self) -> Result<Option<Arc<Tokenizer>>> {
+        if let (Some(path), None) = (&self.options.tokenizer, self.tokenizer.get()) {
+            let loaded = Tokenizer::load(path).map_err(|error| ErrorKind::Samples.because(error))?;
+            self.tokenizer.get_or_init(|| loaded.into());
+        }
+        Ok(self.tokenizer.get().cloned())
     }
 
     /// With `stream`, a limit takes the first samples, since each must meet the state that its predecessor left.
@@ -109,10 +128,11 @@ impl Samples {
         if let Source::Files(path) = &self.source { Some(path) } else { None }
     }
 
-    /// The files of samples and labels, which no output may replace.
+    /// The files of samples and labels, and the tokenizer's, which no output may replace.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
-        let samples = self.path().and_then(|path| planish_data::sample_files(path, self.label_file()).ok());
-        samples.into_iter().flatten().chain(self.label_file().map(Path::to_owned)).collect()
+        let (labels, tokenizer) = (self.label_file(), self.options.tokenizer.as_deref());
+        let samples = self.path().and_then(|path| planish_data::sample_files(path, labels, tokenizer.is_some()).ok());
+        samples.into_iter().flatten().chain(labels.into_iter().chain(tokenizer).map(Path::to_owned)).collect()
     }
 
     fn label_file(&self) -> Option<&Path> {

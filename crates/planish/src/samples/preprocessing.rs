@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use planish_data::Size;
+use planish_data::{Library, Size};
 use planish_ir::{BinaryOp, DType, Elem, Graph, Op, Quant, Rewriter, Tensor, Type, Value};
 
 use crate::{Error, ErrorKind, Model, Result};
@@ -52,7 +52,13 @@ impl FromStr for Preprocessing {
             "unit" => (&[0.0], &[255.0]),
             _ => return Err(ErrorKind::Usage.because("expected imagenet or inception or caffe or unit")),
         };
-        let crop = (name != "unit").then_some(PictureSize(Size::Share(0.875)));
+        let crop = match name {
+            "imagenet" => Some(Size::Share(0.875)),
+            "inception" => Some(Size::As(Library::TensorFlow)),
+            "caffe" => Some(Size::As(Library::Keras)),
+            _ => None,
+        };
+        let crop = crop.map(PictureSize);
         Ok(Self { crop, mean: mean.into(), std: std.into(), bgr: name == "caffe", ..Default::default() })
     }
 }

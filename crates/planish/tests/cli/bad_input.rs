@@ -77,7 +77,7 @@ fn bad_samples() {
     let sandbox = Sandbox::new();
     let mut pixels = [0.5; 3 * 64];
     sandbox.samples("flat.npz", &[("image", &[64], &pixels)]);
-    sandbox.samples("misnamed.npz", &[("picture", &[8, 8, 1], &pixels)]);
+    sandbox.samples("misnamed.npz", &[("picture", &[8, 8, 1], &pixels), ("photo", &[8, 8, 1], &pixels)]);
     pixels[2 * 64 + 7] = f32::NAN;
     sandbox.samples("nan.npz", &[("image", &[8, 8, 1], &pixels)]);
     sandbox.write("none.npy", b"\x93NUMPY\x01\x00\x39\x00{'descr':'<f4','fortran_order':False,'shape':(0,8,8,1),}\n");
@@ -125,12 +125,29 @@ fn files_of_weights_get_the_line_that_exports_them() {
         ("net.keras", r#"load_model("net.keras").export("#),
         ("net.h5", r#"load_model("net.h5").export("#),
         ("net.pt", "torch.onnx.export("),
-        ("net.safetensors", "export onnx"),
+        ("net.pt2", r#"torch.onnx.export(torch.export.load("net.pt2")"#),
+        ("net.safetensors", "export onnx --model '.'"),
+        ("net.gguf", "export onnx"),
     ];
     for (file, line) in hints {
         sandbox.write(file, "weights");
         all_refuse(&sandbox, &["inspect @"], file, &[line]);
     }
+}
+
+#[test]
+fn a_hub_folder_stands_for_its_onnx_file() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path("hub/onnx")).unwrap();
+    sandbox.write("hub/config.json", "{}");
+    sandbox.refuses(1, "inspect hub", &["export onnx --model 'hub'"]);
+    sandbox.ok("convert digits.tflite -o hub/onnx/encoder.onnx");
+    let described = sandbox.json("inspect hub");
+    assert_eq!(described, sandbox.json("inspect hub/onnx/encoder.onnx"));
+    sandbox.write("hub/onnx/decoder.onnx", "damaged");
+    sandbox.refuses(2, "inspect hub", &["several", "hub/onnx/decoder.onnx", "hub/onnx/encoder.onnx"]);
+    std::fs::rename(sandbox.path("hub/onnx/encoder.onnx"), sandbox.path("hub/onnx/model.onnx")).unwrap();
+    assert_eq!(sandbox.json("inspect hub")["inputs"], described["inputs"]);
 }
 
 #[test]

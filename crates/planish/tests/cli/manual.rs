@@ -57,6 +57,17 @@ const DECODER: &str = r#"pir 2 func @main(%input_ids: f32[batch,tokens], %past: 
   return %y, %all as "present.0"
 }"#;
 
+const TEXT_ENCODER: &str = "pir 1
+func @main(%input_ids: i64[1,tokens]) {
+  %table = const f32[3,2] [0.5,1.0,-1.0,2.0,3.0,-0.5]
+  %y = gather %table, %input_ids {axis=0}
+  return %y
+}
+";
+
+const TOKENIZER: &str = r#"{"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"},
+  "model": {"type": "WordLevel", "unk_token": "?", "vocab": {"?": 0, "a": 1, "b": 2}}}"#;
+
 /// Writes a small file under a name that the pages use. It stands for what the reader would bring.
 fn stand_in(sandbox: &Sandbox, name: &str, page: &str) {
     let converted = |text: &str| {
@@ -97,6 +108,9 @@ fn stand_in(sandbox: &Sandbox, name: &str, page: &str) {
                 sandbox.samples(&format!("{name}{tokens}.npz"), &arrays);
             }
         }
+        "minilm.onnx" => converted(TEXT_ENCODER),
+        "sentences.txt" => sandbox.write(name, "a b\nb\nb a a\n"),
+        "tokenizer.json" => sandbox.write(name, TOKENIZER),
         "frames.npy" => array(&[4], &wave(80)),
         "sequences.npy" => array(&[5, 3], &wave(300)),
         "test.csv" => sandbox.write(name, "a,b,c,d,species\n1,2,3,4,x\n2,1,0,3,y\n0,1,1,0,z\n"),

@@ -43,6 +43,16 @@ fn with_photos(widths: &[u32]) -> Sandbox {
 }
 
 #[test]
+fn what_fills_the_last_batch_does_not_count_towards_accuracy() {
+    needs_native!();
+    let sandbox = Sandbox::new();
+    sandbox.write("four.pir", "pir 1\nfunc @main(%x: f32[4,2]) {\n%y = tanh %x\nreturn %y\n}");
+    sandbox.write("rows.csv", "a,b,kind\n1,0,0\n0,1,1\n2,0,0\n0,2,1\n3,0,1\n");
+    let report = sandbox.json("compare four.pir four.pir --inputs rows.csv --label-column kind");
+    assert_eq!(report["accuracy"]["before"], 0.8);
+}
+
+#[test]
 fn a_folder_of_classes_is_all_that_a_build_needs() {
     needs_native!();
     let sandbox = Sandbox::new();

@@ -28,6 +28,7 @@ mod sampling;
 mod selection;
 mod sequences;
 mod shapes;
+mod signal;
 mod window;
 
 use planish_ir::Value;
@@ -62,6 +63,7 @@ const FAMILIES: &[&[OpRow]] = &[
     selection::OPS,
     sequences::OPS,
     shapes::OPS,
+    signal::OPS,
 ];
 
 /// Ops that hold graphs, which the walk itself handles.
