@@ -88,7 +88,8 @@ impl Conv {
             _ => false,
         };
         let is_plain = rows_step_alike && (across == 1 || column == inputs as isize);
-        let is_fixed_float = filter.dtype().is_float() && !step.spec.dims.iter().any(Size::is_open);
+        // The other forms gain too little to undo a model's halving of its weights.
+        let is_fixed_float = filter.dtype() == DType::F32 && !step.spec.dims.iter().any(Size::is_open);
         let is_supported = match contraction.scheme {
             _ if taps != [3, 3] && !is_fixed_float => false,
             Scheme::Plain | Scheme::F32Pairs => filter.dtype().is_float(),
