@@ -44,7 +44,14 @@ impl Scales {
             }
         }
         Ok(Self {
-            int8: Groups::solve(graph, decisions, DType::I8, context.symmetric, tuned.as_ref(), narrow)?,
+            int8: Groups::solve(
+                graph,
+                decisions,
+                DType::I8,
+                context.symmetric,
+                tuned.as_ref().filter(|_| statistics.has_halves()),
+                narrow,
+            )?,
             int16: Groups::solve(graph, decisions, DType::I16, false, None, wide)?,
         })
     }
