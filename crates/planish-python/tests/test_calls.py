@@ -69,7 +69,7 @@ def test_an_input_is_not_copied(from_text: Callable) -> None:
 
 def test_compact_weights_give_the_same_results(int8: planish.Model, images: np.ndarray) -> None:
     small, fast = (planish.compile(int8, cpu="avx2", optimize=goal) for goal in ("size", "speed"))
-    assert np.array_equal(small(images[0]), fast(images[0]))
+    assert np.array_equal(small(images[:1]), fast(images[:1]))
     with pytest.raises(planish.UsageError, match="expected speed or size"):
         planish.compile(int8, optimize="both")
 

@@ -199,3 +199,17 @@ def test_ctrl_c_ends_long_work(from_text: Callable) -> None:
     # All of it would take minutes.
     assert time.monotonic() - start < 15
     assert planish.calibrate(slow, np.eye(700, dtype=np.float32)[:2, :, None]).samples == 2
+
+
+def test_a_model_for_the_own_runtime_is_nearer_and_is_saved_as_pir(
+    model: planish.Model, int8: planish.Model, images: np.ndarray, tmp_path: Path
+) -> None:
+    own = planish.quantize(model, images, runtime="planish")
+    with pytest.raises(ValueError, match=r"written as \.pir"):
+        planish.save(own, tmp_path / "own.tflite")
+    planish.save(own, tmp_path / "own.pir")
+    loaded = planish.load(tmp_path / "own.pir")
+    assert (
+        planish.compare(model, loaded, images).outputs[0].sqnr_db
+        > planish.compare(model, int8, images).outputs[0].sqnr_db
+    )

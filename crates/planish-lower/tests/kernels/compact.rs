@@ -68,7 +68,8 @@ fn compact_layers_give_the_same_results() {
 fn compact_layers_take_no_more_room_than_their_weights() {
     for (kind, weight_bytes) in [(0, 1), (1, 1), (2, 2)] {
         let graph = sample(kind, &|case| narrow_layer(case, kind, [16, 3, 3, 16], 1)).graph;
-        for cpu in Cpu::ALL.into_iter().filter(|cpu| cpu.arch() != Arch::C) {
+        // WebAssembly stores its weights narrow in any case, and makes its constants of them as it loads.
+        for cpu in Cpu::ALL.into_iter().filter(|cpu| cpu.arch() != Arch::C && !cpu.target().unpacks_weights) {
             let bytes = compile(&graph, cpu, all_layers(&graph)).constants.len();
             assert!(bytes <= 16 * 9 * 16 * weight_bytes + 256, "kind {kind} on {cpu}: {bytes}");
         }
