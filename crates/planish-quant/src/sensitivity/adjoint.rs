@@ -401,7 +401,7 @@ mod tests {
             "%z = conv %x, %d {groups=2, dilations=[2,1]}",
             "%z = conv_transpose %x, %w {strides=[2,3]}",
             "%a = reduce_mean %x {axes=[1,2], keep_dims=true}\n%b = tanh %a\n%c = mul %x, %b\n%z = sub %a, %c",
-            "%a = transpose %x {perm=[0,3,1,2]}\n%b = layer_norm %a\n%z = attention %a, %b, %b",
+            "%a = transpose %x {perm=[0,3,1,2]}\n%b = layer_norm %a {epsilon=0.01}\n%z = attention %a, %b, %b {scale=0.5}",
             "%a = slice %x {spans=[all,[1,4,1],all,all]}\n%b = concat %a, %x {axis=1}\n%z = reduce_max %b {axes=[2]}",
         ];
         let mut rng = SmallRng::seed_from_u64(0);
