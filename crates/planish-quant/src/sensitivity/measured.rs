@@ -1,6 +1,6 @@
 //! Runs a model's [`Adjoint`] on some samples, and averages what it gives.
 
-use planish_ir::{Bindings, DType, Graph, Tensor, Value, numbered};
+use planish_ir::{BinaryOp, Bindings, DType, Graph, Op, Tensor, UnaryOp, Value, numbered};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
@@ -9,7 +9,7 @@ use super::Sensitivity;
 use super::adjoint::{Adjoint, NoiseInput, Wanted};
 use crate::channels::Channel;
 use crate::sizes::{self, SizeProbe, SizedRun};
-use crate::{Context, Decision, Progress, Result, Statistics, channels, saturation};
+use crate::{Context, Decision, Progress, Result, Statistics, channels};
 
 const SAMPLES: usize = 32;
 
@@ -21,8 +21,8 @@ const PART_LENIENCE: f64 = 16.0;
 /// of the median effect if it is a large one.
 const SHARE_OF_MEDIAN: f64 = 0.05;
 
-/// Of a channel's gain, for a side of 0 that an activation discards. Without one, a tail counts no less than the rest: the
-/// frames of a silence have little effect one by one, but are clipped all together.
+/// Of a channel's gain, for the side of 0 that a PReLU turns down. Elsewhere a tail counts no less than the rest: hard swish is
+/// flat far below 0, but not on the way to where such a value would be clipped.
 const LEAST_TAIL_SHARE: f64 = 0.02;
 
 /// For a value that reaches no output. Its channels then count alike.
@@ -56,8 +56,7 @@ pub fn sensitivities(
     let results = samples.par_iter().zip(&all_sizes).enumerate().map(of_sample).collect::<Result<Vec<_>>>()?;
     (context.progress)(Progress { stage: "weighing channels", done: samples.len(), total: samples.len() });
 
-    let (mut all, is_activated) =
-        (vec![Sensitivity::default(); graph.value_count()], saturation::activated_values(graph));
+    let (mut all, is_leaky_input) = (vec![Sensitivity::default(); graph.value_count()], leaky_inputs(graph));
     for &Wanted { value, .. } in &wanted {
         all[value.index()].gains = vec![LEAST_GAIN; channels::count(graph.ty(value))];
     }
@@ -65,7 +64,7 @@ pub fn sensitivities(
         // A slope is infinite at a pole, and NaN under a mask.
         let of_samples = results.iter().map(|outputs| outputs[at].values::<f32>());
         let finite: Vec<_> = of_samples.filter(|sums| sums.iter().all(|sum| sum.is_finite())).collect();
-        let least_tail_share = if is_activated[value.index()] { LEAST_TAIL_SHARE } else { 1.0 };
+        let least_tail_share = if is_leaky_input[value.index()] { LEAST_TAIL_SHARE } else { 1.0 };
         if !finite.is_empty() {
             all[value.index()] =
                 averaged(&finite, channels::count(graph.ty(*value)), &statistics.channels(*value), least_tail_share);
@@ -111,6 +110,17 @@ fn averaged(samples: &[&[f32]], count: usize, channels: &[Channel], least_tail_s
     };
     let tail_gains = (0..count).filter(|_| has_trial).map(tails).collect();
     Sensitivity { gains, coherences, tail_gains }
+}
+
+/// For each value, whether a PReLU or a leaky ReLU reads it.
+fn leaky_inputs(graph: &Graph) -> Vec<bool> {
+    let mut is_read = vec![false; graph.value_count()];
+    for node in graph.nodes() {
+        if matches!(node.op, Op::Binary(BinaryOp::Prelu) | Op::Unary(UnaryOp::LeakyRelu { .. })) {
+            is_read[node.inputs[0].index()] = true;
+        }
+    }
+    is_read
 }
 
 /// Of the values above 0, or else 0.

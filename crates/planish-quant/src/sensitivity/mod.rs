@@ -24,7 +24,7 @@ pub struct Sensitivity {
     pub gains: Vec<f64>,
     /// Empty if they are not known, as the next are.
     pub coherences: Vec<f64>,
-    /// How many times its gain the large elements of a channel have, below 0 and above. PReLU and SiLU discard much of the first.
+    /// How many times its gain the large elements of a channel have, below 0 and above. PReLU discards much of the first.
     pub tail_gains: Vec<[f64; 2]>,
 }
 
