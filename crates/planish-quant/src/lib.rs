@@ -235,7 +235,14 @@ fn quantize_straight(graph: &Graph, context: &mut Context, io: Io) -> Result<Opt
     statistics.lend_ranges_of_float_clamps(&graph, &decisions);
     let scales = Scales::solve(&graph, &decisions, &statistics, context)?;
     let has_light_pairs = light_pairs::layers(&graph, &decisions, context)?;
-    let mut table = QuantTable { layers: vec![None; decisions.len()], decisions, has_light_pairs, scales, io };
+    let mut table = QuantTable {
+        layers: vec![None; decisions.len()],
+        decisions,
+        has_light_pairs,
+        searches_scales: tunes_ranges,
+        scales,
+        io,
+    };
     fit::round_layers(&graph, &mut table, &statistics, fitted, context)?;
     let quantized = rewrite::rewrite(&graph, &table)?;
     let baseline = context.keeps_baseline.then(|| Baseline::new(graph, table, statistics, context));

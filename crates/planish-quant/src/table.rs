@@ -10,6 +10,8 @@ pub struct QuantTable {
     pub decisions: Vec<Decision>,
     /// For each node; see [`crate::light_pairs`].
     pub has_light_pairs: Vec<bool>,
+    /// Whether a depthwise filter's scale may grow a little to suit its taps, even without samples.
+    pub searches_scales: bool,
     pub scales: Scales,
     /// For each node, its rounded weights and bias if it is an integer layer.
     pub layers: Vec<Option<RoundedLayer>>,
@@ -23,6 +25,7 @@ pub struct LayerParams {
     /// `None` for a result in floats.
     pub result: Option<QuantParams>,
     pub has_light_pairs: bool,
+    pub searches_scales: bool,
 }
 
 impl QuantTable {
@@ -33,6 +36,7 @@ impl QuantTable {
             input: groups.operand_params(graph, node, node.inputs[0])?,
             result: decision.is_integer().then(|| groups.params(node.result())),
             has_light_pairs: self.has_light_pairs[position],
+            searches_scales: self.searches_scales,
         })
     }
 

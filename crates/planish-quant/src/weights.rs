@@ -146,6 +146,12 @@ pub fn quantize(
     let compensated =
         inputs.map(|inputs| rounding::compensated(graph, node, &mut scales, params.has_light_pairs, inputs));
     let stored = compensated.transpose()?.flatten().unwrap_or_else(|| {
+        if params.searches_scales && Filters::of(graph, node).is_some_and(|filters| filters.depth == 1) {
+            channels
+                .iter()
+                .zip(&mut scales)
+                .for_each(|(channel, scale)| *scale = cancelling_scale(channel.weights, *scale));
+        }
         let nearest = |(channel, &scale): (&OutputChannel, &f32)| {
             channel.weights.iter().map(|weight| (weight / scale).round() as i8).collect::<Vec<_>>()
         };
@@ -159,8 +165,20 @@ pub fn quantize(
     Ok(layer)
 }
 
+/// For a depthwise filter without samples, the best of some scales from `least` up. Neighbouring pixels are taken to be
+/// much alike, so the error of the taps' sum counts most.
+fn cancelling_scale(taps: &[f32], least: f32) -> f32 {
+    const LIKENESS: f32 = 0.9;
+    let noise = |scale: f32| {
+        let errors = || taps.iter().map(|tap| tap - (tap / scale).round() * scale);
+        LIKENESS * errors().sum::<f32>().powi(2) + (1.0 - LIKENESS) * errors().map(|error| error * error).sum::<f32>()
+    };
+    let scales = (0..32u8).map(|step| least * (1.0 + f32::from(step) / 128.0));
+    scales.min_by(|&a, &b| noise(a).total_cmp(&noise(b))).unwrap_or(least)
+}
+
 /// Spreads the weights over -127..=127, unless the sum would then overflow or the multiplier underflow.
-fn weight_scale(channel: &OutputChannel, LayerParams { input, result, has_light_pairs }: LayerParams) -> f32 {
+fn weight_scale(channel: &OutputChannel, LayerParams { input, result, has_light_pairs, .. }: LayerParams) -> f32 {
     let (least, greatest) = input.limits();
     let products =
         (greatest - least) as f64 * channel.weights.iter().map(|weight| f64::from(weight.abs())).sum::<f64>();

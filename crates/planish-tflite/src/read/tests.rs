@@ -107,10 +107,10 @@ fn a_spectrum_is_followed_as_two_parts() {
 
 #[test]
 fn one_error_lists_every_unsupported_op_with_its_nodes() {
-    let operators = [103, 19, 10, 103, 9999, 103, 103].map(|code| (code, 1, NO_OPTIONS));
+    let operators = [15, 19, 10, 15, 9999, 15, 15].map(|code| (code, 1, NO_OPTIONS));
     assert_eq!(
         super::read(chain(&[2], None, &operators)).unwrap_err().to_string(),
-        "the model uses ops that planish does not support:\n  UNIQUE at `node_0`, `node_3`, `node_5` and 1 more\n  \
+        "the model uses ops that planish does not support:\n  LSH_PROJECTION at `node_0`, `node_3`, `node_5` and 1 more\n  \
          HASHTABLE_LOOKUP at `node_2`\n  builtin op 9999 at `node_4`"
     );
 }
