@@ -20,10 +20,9 @@ const EXTREME_COST: f64 = 64.0;
 /// What one half of the samples may need of the range that suits the other.
 const STRETCHES: [f32; 6] = [1.0, 1.1, 1.25, 1.5, 2.0, 3.0];
 
-/// The samples may lack a whole kind of input, such as pictures with a face. So each range also grows as far as adds this
-/// share to the model's noise, divided by the root of its elements: the fewer were seen, the likelier a larger one is.
-const SPARE_NOISE: f64 = 0.05;
-const MAX_SPARE_NOISE: f64 = 0.02;
+/// The samples may lack a whole kind of input, such as pictures with a face, which drives an output further than they did.
+/// So its range grows as far as adds this share to the model's noise.
+const SPARE_NOISE: f64 = 0.02;
 const MAX_SPARE_STRETCH: f64 = 2.0;
 
 /// For each value.
@@ -36,7 +35,7 @@ pub struct TunedRanges {
 struct TunedValue {
     /// The noise of rounding it to a range of width 1.
     rounding_cost: f64,
-    elements: f64,
+    is_output: bool,
     /// No range need reach beyond these.
     bounds: Range,
 }
@@ -45,8 +44,11 @@ impl TunedRanges {
     pub fn of(graph: &Graph, statistics: &Statistics) -> Self {
         let (costs, saturations) = (clipping_costs(graph), saturation::bounds(graph));
         let tune = |value: Value| {
-            let mut tuned =
-                TunedValue { rounding_cost: 0.0, elements: statistics.elements(graph, value), bounds: Range::ALL };
+            let mut tuned = TunedValue {
+                rounding_cost: 0.0,
+                is_output: graph.outputs().iter().any(|port| port.value == value),
+                bounds: Range::ALL,
+            };
             let Some(seen) = statistics.range(value) else { return (None, tuned) };
             let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
             let rounded = RoundedValue::of(value, costs[value.index()], statistics).filter(|_| !is_picture);
@@ -63,20 +65,21 @@ impl TunedRanges {
         Self { ranges, values }
     }
 
-    /// Widens the `ranges` of groups of values that share a scale. A group is known by its `root`, a value's index.
+    /// Widens the `ranges` of the groups that hold an output, each of which shares a scale. A group is known by its `root`, a value's index.
     pub fn add_spare_room(&self, root: impl Fn(usize) -> usize, ranges: &mut [Range]) {
-        let (mut noises, mut elements) = (vec![0.0; ranges.len()], vec![1f64; ranges.len()]);
+        let (mut noises, mut has_output) = (vec![0.0; ranges.len()], vec![false; ranges.len()]);
         let mut bounds = vec![Range::ALL; ranges.len()];
         for (index, value) in self.values.iter().enumerate() {
             let group = root(index);
             noises[group] += value.rounding_cost * ranges[group].width().powi(2);
-            elements[group] = elements[group].max(value.elements);
+            has_output[group] |= value.is_output;
             bounds[group] = bounds[group].clipped_to(value.bounds);
         }
         let all_noise: f64 = noises.iter().sum();
-        for (group, range) in ranges.iter_mut().enumerate().filter(|&(group, _)| noises[group] > 0.0) {
-            let spare = all_noise * (SPARE_NOISE / elements[group].sqrt()).min(MAX_SPARE_NOISE);
-            let stretch = (1.0 + spare / noises[group]).sqrt().min(MAX_SPARE_STRETCH);
+        for (group, range) in
+            ranges.iter_mut().enumerate().filter(|&(group, _)| has_output[group] && noises[group] > 0.0)
+        {
+            let stretch = (1.0 + SPARE_NOISE * all_noise / noises[group]).sqrt().min(MAX_SPARE_STRETCH);
             *range = range.times(stretch as f32).clipped_to(bounds[group].union(*range));
         }
     }
