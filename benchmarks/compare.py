@@ -84,7 +84,9 @@ def nearness(expected: list[NDArray[Any]], outputs: list[NDArray[Any]], zero_poi
 
     def decibels(want: NDArray[Any], got: NDArray[Any], zero_point: int) -> float:
         want, got = (array.astype(np.float64).ravel() - zero_point for array in (want, got))
-        signal, noise = np.square(want).sum(), np.square(want - got).sum()
+        # A peer's sigmoid may be off by this much where it is all but 0, as a detector's is on noise.
+        errors = np.maximum(np.abs(want - got) - 1e-6, 0)
+        signal, noise = np.square(want).sum(), np.square(errors).sum()
         if noise == 0:
             return math.inf
         return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
