@@ -110,8 +110,9 @@ fn one_error_lists_every_unsupported_op_with_its_nodes() {
     let operators = [15, 19, 10, 15, 9999, 15, 15].map(|code| (code, 1, NO_OPTIONS));
     assert_eq!(
         super::read(chain(&[2], None, &operators)).unwrap_err().to_string(),
-        "the model uses ops that planish does not support:\n  LSH_PROJECTION at `node_0`, `node_3`, `node_5` and 1 more\n  \
-         HASHTABLE_LOOKUP at `node_2`\n  builtin op 9999 at `node_4`"
+        "the model uses ops that planish does not support:\n  HASHTABLE_LOOKUP at `node_2`\n  \
+         LSH_PROJECTION at `node_0`, `node_3`, `node_5` and 1 more\n  builtin op 9999 at `node_4`\n\
+         export the model without them, or take a part of it with --feed and --fetch"
     );
 }
 
