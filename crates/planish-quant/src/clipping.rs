@@ -65,7 +65,8 @@ impl TunedRanges {
         Self { ranges, values }
     }
 
-    /// Widens the `ranges` of the groups that hold an output, each of which shares a scale. A group is known by its `root`, a value's index.
+    /// Widens the `ranges` of the groups that hold an output, each of which shares a scale. A group is known by its
+    /// `root`, a value's index.
     pub fn add_spare_room(&self, root: impl Fn(usize) -> usize, ranges: &mut [Range]) {
         let (mut noises, mut has_output) = (vec![0.0; ranges.len()], vec![false; ranges.len()]);
         let mut bounds = vec![Range::ALL; ranges.len()];

@@ -11,7 +11,10 @@ fn a_concat_requantizes_the_fixed_side() {
     let scores = net.node("scores", Op::Unary(UnaryOp::Logistic), &[logits]);
     let y = net.node("detections", Op::Concat { axis: 1 }, &[boxes, scores]);
     let float = net.finish(&[y, scores]);
-    let samples = samples(&float, &[(0.0, 2.0), (-4.0, 4.0)]);
+    // Enough of them that ranges get little room for unseen values, which would blur what requantizing costs.
+    let mut rng = SmallRng::seed_from_u64(1);
+    let samples: Samples =
+        (0..512).map(|_| vec![noise(&mut rng, &[1, 4], (0.0, 2.0)), noise(&mut rng, &[1, 2], (-4.0, 4.0))]).collect();
     let graph = quantize(&float, &samples).graph;
     assert!(grid(&graph, "concat").0 > 1.9 / 255.0);
     assert_eq!(grid(&graph, "logistic"), (1.0 / 256.0, -128));
