@@ -166,14 +166,14 @@ pub fn quantize(
 }
 
 /// For a depthwise filter without samples, the best of some scales from `least` up. Neighbouring pixels are taken to be
-/// much alike, so the error of the taps' sum counts most.
+/// alike, so the error of the taps' sum counts as much as their own.
 fn cancelling_scale(taps: &[f32], least: f32) -> f32 {
-    const LIKENESS: f32 = 0.9;
+    const LIKENESS: f32 = 0.5;
     let noise = |scale: f32| {
         let errors = || taps.iter().map(|tap| tap - (tap / scale).round() * scale);
         LIKENESS * errors().sum::<f32>().powi(2) + (1.0 - LIKENESS) * errors().map(|error| error * error).sum::<f32>()
     };
-    let scales = (0..32u8).map(|step| least * (1.0 + f32::from(step) / 128.0));
+    let scales = (0..16u8).map(|step| least * (1.0 + f32::from(step) / 128.0));
     scales.min_by(|&a, &b| noise(a).total_cmp(&noise(b))).unwrap_or(least)
 }
 
