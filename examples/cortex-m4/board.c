@@ -7,10 +7,12 @@
 #define SYSTICK_RELOAD (*(volatile uint32_t *)0xe000e014)
 #define SYSTICK_VALUE (*(volatile uint32_t *)0xe000e018)
 
-enum { SYSTICK_TOP = 0xffffff, NANOSECONDS_PER_TICK = 40 };
+enum { SYSTICK_TOP = 0xffffff };
 enum { SEMIHOSTING_WRITE = 0x04, SEMIHOSTING_EXIT = 0x20, APPLICATION_EXIT = 0x20026 };
 
 extern char data_image[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
+/* The linker script gives this number as an address. */
+extern char clock_megahertz[];
 
 int main(void);
 
@@ -41,7 +43,8 @@ void board_print_number(uint32_t number)
 
 uint32_t board_instructions(void)
 {
-    return (-SYSTICK_VALUE & SYSTICK_TOP) * NANOSECONDS_PER_TICK;
+    /* An instruction takes a nanosecond. */
+    return (uint32_t)((uint64_t)(-SYSTICK_VALUE & SYSTICK_TOP) * 1000 / (uintptr_t)clock_megahertz);
 }
 
 void reset(void)

@@ -1,32 +1,27 @@
-//! Writes a lowered graph as one C99 file that needs little RAM and little code.
+//! The back end that prints a plan as one C99 file, for microcontrollers.
 //!
-//! 1. `network` cuts the graph into layers. The int8 and f32 layers of small models call a routine from `c/`; whatever
-//!    lies between them goes through the planner and the generators, and is printed from the kernel IR.
-//! 2. `schedule` orders the layers and interleaves their rows, so that most tensors are never whole in memory. A
-//!    separate checker replays the result.
-//! 3. `emit` prints the routines that are used, the constants and the schedule.
+//! The planner has already chosen the order, the bands and the rings that need the least RAM. What is left is small code:
 //!
-//! A graph with open sizes skips the first two steps, and goes through the planner whole.
+//! 1. `layers` gathers the bands of each layer, and `routines` finds those that a function from `c/` computes. The other
+//!    steps get their kernels from the generators, as on any target.
+//! 2. `estimate` counts instructions, and so tells which sizes are worth a function of their own.
+//! 3. `emit` prints the functions that are used, the constants, and the calls, with the bands rolled back into loops.
 //!
 //! This crate is internal to planish. Its API changes without notice.
 
 mod emit;
-mod network;
-mod schedule;
+mod estimate;
+mod layers;
+mod routines;
 
 use std::sync::Arc;
 
-use planish_ir::{Graph, Rounding};
-use planish_kernel::{Cpu, Port, Program};
-use planish_lower::Error;
+use planish_ir::Graph;
+use planish_kernel::{Cpu, Port};
+use planish_lower::{Error, Plan, arena};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// [`Cpu::Generic`] or [`Cpu::CortexM4`].
-    pub cpu: Cpu,
-    /// What the graph was lowered with.
-    pub rounding: Rounding,
-}
+use emit::SourceParts;
+use layers::Layers;
 
 /// A model in C, which [`CModel::text`] gives a name.
 #[derive(Clone, Debug)]
@@ -38,10 +33,7 @@ pub struct CModel {
     pub ram: Vec<Share>,
     /// Every byte of `const` data where pointers have 32 bits, largest share first.
     pub flash: Vec<Share>,
-    definitions: String,
-    init: String,
-    output_shapes: Option<String>,
-    run: String,
+    parts: SourceParts,
 }
 
 /// The memory that one layer is to blame for.
@@ -51,46 +43,28 @@ pub struct Share {
     pub bytes: usize,
 }
 
-/// Compiles a graph that has been through `expand-quant`.
-pub fn compile(graph: &Graph, options: Options) -> Result<CModel, Error> {
-    if !graph.is_static() {
-        return of_open_program(&planish_lower::generate(&planish_lower::plan(graph, Cpu::Generic)?), options);
-    }
-    let network = network::Network::of(graph, options.rounding)?;
-    let schedule = schedule::least_ram(&network);
-    schedule::check(&network, &schedule).map_err(Error::Invalid)?;
-    let code = emit::write(graph, &network, &schedule, options);
-    let ports = |side: &[planish_ir::Port]| side.iter().map(|port| planish_lower::describe_port(graph, port)).collect();
-    let state = Share { layer: "state".into(), bytes: code.workspace_bytes - schedule.workspace_bytes };
-    let ram = [schedule.fullest, vec![state]].concat();
-    Ok(CModel::new([ports(graph.caller_inputs()), ports(graph.caller_outputs())], ram, code))
-}
-
-/// Prints a program for [`Cpu::Generic`] that has open sizes.
-pub fn of_open_program(program: &Program, options: Options) -> Result<CModel, Error> {
-    planish_kernel::verify(program).map_err(|error| Error::Invalid(error.to_string()))?;
-    let sizing = program.sizing.as_ref().ok_or_else(|| Error::Invalid("the program has no open size".into()))?;
-    let ram = vec![
-        Share { layer: "state".into(), bytes: program.state_bytes },
-        Share {
-            layer: "all layers, at the largest sizes".into(),
-            bytes: program.workspace_bytes - program.state_bytes,
-        },
-    ];
-    let code = emit::open::write(program, sizing, options);
-    Ok(CModel::new([program.inputs.clone(), program.outputs.clone()], ram, code))
+/// Plans and prints a graph that has been through `expand-quant`.
+pub fn compile(graph: &Graph, cpu: Cpu) -> Result<CModel, Error> {
+    CModel::of(&planish_lower::plan(graph, cpu)?)
 }
 
 impl CModel {
-    fn new([inputs, outputs]: [Vec<Port>; 2], ram: Vec<Share>, code: emit::SourceParts) -> Self {
-        let emit::SourceParts { definitions, init, output_shapes, run, flash, workspace_bytes } = code;
-        let (ram, flash) = (by_layer(ram), by_layer(flash));
-        Self { inputs, outputs, workspace_bytes, ram, flash, definitions, init, output_shapes, run }
+    /// The plan is for a CPU of [`Arch::C`](planish_kernel::Arch::C).
+    pub fn of(plan: &Plan) -> Result<Self, Error> {
+        let layers = Layers::of(plan);
+        let program = planish_lower::generate_only(plan, &|step| layers.all[layers.of_step[step]].routine.is_none());
+        planish_kernel::verify(&program).map_err(|error| Error::Invalid(error.to_string()))?;
+        let sized = estimate::sized(&layers);
+        let (parts, flash) = emit::write(plan, &program, &layers, &sized);
+        let usage = arena::usage(plan);
+        let (inputs, outputs) = (program.inputs, program.outputs);
+        let (ram, flash) = (by_layer(usage.fullest), by_layer(flash));
+        Ok(Self { inputs, outputs, workspace_bytes: plan.workspace_bytes, ram, flash, parts })
     }
 
     /// Whether each run is told its sizes.
     pub fn is_open(&self) -> bool {
-        self.output_shapes.is_some()
+        self.parts.output_shapes.is_some()
     }
 
     pub fn flash_bytes(&self) -> usize {
@@ -99,8 +73,9 @@ impl CModel {
 
     /// The file, which includes `NAME.h`. The name must be a C identifier.
     pub fn text(&self, name: &str) -> String {
-        let (CModel { definitions, init, run, workspace_bytes, .. }, flash) = (self, self.flash_bytes());
-        let entry = match &self.output_shapes {
+        let SourceParts { definitions, init, output_shapes, run } = &self.parts;
+        let (workspace_bytes, flash) = (self.workspace_bytes, self.flash_bytes());
+        let entry = match output_shapes {
             None => format!("int {name}_run(const void *const *inputs, void *const *outputs, void *workspace)"),
             Some(output_shapes) => format!(
                 "#if SIZE_MAX < {workspace_bytes}
@@ -146,9 +121,9 @@ void {name}_init(void *workspace)
 }
 
 /// One share for each layer, largest first.
-fn by_layer(shares: Vec<Share>) -> Vec<Share> {
+fn by_layer(shares: Vec<(Arc<str>, usize)>) -> Vec<Share> {
     let mut totals = std::collections::BTreeMap::<Arc<str>, usize>::new();
-    shares.into_iter().for_each(|share| *totals.entry(share.layer).or_default() += share.bytes);
+    shares.into_iter().for_each(|(layer, bytes)| *totals.entry(layer).or_default() += bytes);
     let mut merged: Vec<_> = totals.into_iter().map(|(layer, bytes)| Share { layer, bytes }).collect();
     merged.retain(|share| share.bytes > 0);
     merged.sort_by_key(|share| std::cmp::Reverse(share.bytes));

@@ -43,11 +43,11 @@ pub fn compare(data: &[u8]) -> bool {
         _ => planish_opt::lower(&graph.into(), Rounding::Fast, &mut Driver::default()).unwrap().main().clone(),
     };
     if *engine == AS_C {
-        let source = planish_c::compile(&graph, planish_c::Options { cpu: Cpu::Generic, rounding: Rounding::Tflm });
+        let source = planish_c::compile(&graph, Cpu::Generic);
         judge("C source", &expected, Board::Host.run(&[(source.unwrap(), inputs)]).and_then(|mut all| all.pop()));
         return true;
     }
-    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|&cpu| cpu != Cpu::CortexM4).collect();
+    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|&cpu| cpu.arch() != Arch::C || cpu == Cpu::Generic).collect();
     let (cpu, threads) = (cpus[usize::from(options >> 2) % cpus.len()], 1 + usize::from(options & 2));
     let program = check::compile(&graph, cpu, threads);
     let slices: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();

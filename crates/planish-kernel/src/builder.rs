@@ -9,6 +9,7 @@ use crate::*;
 
 pub struct Builder {
     cpu: Cpu,
+    lanes: usize,
     types: Vec<Type>,
     known_ints: Vec<Option<i64>>,
     params: usize,
@@ -24,8 +25,13 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(cpu: Cpu) -> Builder {
+        Builder::with_lanes(cpu, cpu.lanes())
+    }
+
+    /// For a CPU that has wider vectors for some kernels than for all.
+    pub fn with_lanes(cpu: Cpu, lanes: usize) -> Builder {
         let (types, known_ints, block, outer_blocks, invariants, variables) = Default::default();
-        Builder { cpu, types, known_ints, params: 0, block, outer_blocks, invariants, is_hoisting: false, variables }
+        Builder { cpu, lanes, types, known_ints, params: 0, block, outer_blocks, invariants, is_hoisting: false, variables }
     }
 
     pub fn finish(mut self, name: impl Into<String>) -> Kernel {
@@ -38,7 +44,7 @@ impl Builder {
     }
 
     pub fn lanes(&self) -> usize {
-        self.cpu.lanes()
+        self.lanes
     }
 
     pub fn type_of(&self, value: Value) -> Type {

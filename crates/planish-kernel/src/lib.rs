@@ -20,5 +20,5 @@ pub use flow::{Assertion, Control, Event, Flow, Status};
 pub use interpret::{Fault, Shaped, interpret, interpret_shaped, interpret_stream};
 pub use kernel::*;
 pub use program::{Call, Port, Program, Region, Space, continues_stage};
-pub use target::{Arch, Cpu, Goal, Target};
+pub use target::{Arch, Core, Cpu, Goal, Target};
 pub use verify::{Invalid, verify};

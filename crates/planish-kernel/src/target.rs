@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use crate::{Dot, Op};
+use crate::{Dot, Elem, Op};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arch {
@@ -26,8 +26,16 @@ pub enum Cpu {
     NeonI8mm,
     /// Plain C99, one lane wide.
     Generic,
-    /// C99 with the DSP instructions of Armv7E-M.
+    /// The rest of the C targets differ from that in their [`Core`].
+    CortexM0,
+    CortexM0Plus,
+    CortexM3,
     CortexM4,
+    CortexM7,
+    CortexM33,
+    CortexM55,
+    CortexM85,
+    Rv32imc,
     /// WebAssembly with 128-bit SIMD.
     WasmSimd,
     /// That and relaxed SIMD. It runs the programs of [`Cpu::WasmSimd`] too.
@@ -40,7 +48,7 @@ pub enum Cpu {
 
 impl Cpu {
     /// Within one architecture, a later CPU is the faster.
-    pub const ALL: [Cpu; 12] = [
+    pub const ALL: [Cpu; 20] = [
         Cpu::Avx2,
         Cpu::Avx2Vnni,
         Cpu::Avx512Vnni,
@@ -48,7 +56,15 @@ impl Cpu {
         Cpu::NeonDot,
         Cpu::NeonI8mm,
         Cpu::Generic,
+        Cpu::CortexM0,
+        Cpu::CortexM0Plus,
+        Cpu::CortexM3,
         Cpu::CortexM4,
+        Cpu::CortexM7,
+        Cpu::CortexM33,
+        Cpu::CortexM55,
+        Cpu::CortexM85,
+        Cpu::Rv32imc,
         Cpu::WasmSimd,
         Cpu::WasmRelaxed,
         Cpu::WasmUnsignedDot,
@@ -64,7 +80,15 @@ impl Cpu {
             Cpu::NeonDot => &NEON_DOT,
             Cpu::NeonI8mm => &NEON_I8MM,
             Cpu::Generic => &GENERIC,
+            Cpu::CortexM0 => &CORTEX_M0,
+            Cpu::CortexM0Plus => &Target { name: "cortex-m0plus", ..CORTEX_M0 },
+            Cpu::CortexM3 => &Target { name: "cortex-m3", ..GENERIC },
             Cpu::CortexM4 => &CORTEX_M4,
+            Cpu::CortexM7 => &Target { name: "cortex-m7", ..CORTEX_M4 },
+            Cpu::CortexM33 => &Target { name: "cortex-m33", ..CORTEX_M4 },
+            Cpu::CortexM55 => &CORTEX_M55,
+            Cpu::CortexM85 => &Target { name: "cortex-m85", ..CORTEX_M55 },
+            Cpu::Rv32imc => &Target { name: "rv32imc", core: Core::RiscV, ..GENERIC },
             Cpu::WasmSimd => &WASM_SIMD,
             Cpu::WasmRelaxed => &WASM_RELAXED,
             Cpu::WasmUnsignedDot => &WASM_UNSIGNED_DOT,
@@ -124,6 +148,36 @@ pub enum Goal {
     Memory,
 }
 
+/// The instructions that C source is written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Core {
+    /// None in particular.
+    Plain,
+    /// Armv6-M, with eight registers for arithmetic and no long multiplication.
+    Thumb1,
+    /// Arm's DSP extension, which multiplies two pairs of 16 bits at once.
+    Dsp,
+    /// Arm's M-profile vector extension, with eight registers of 128 bits.
+    Helium,
+    RiscV,
+}
+
+impl Core {
+    /// How many pixels share each load of a weight. More would not fit the registers.
+    pub fn tile_pixels(self) -> usize {
+        match self {
+            Core::Thumb1 => 1,
+            Core::Plain | Core::Dsp | Core::RiscV => 2,
+            Core::Helium => 3,
+        }
+    }
+
+    /// The inputs of a sum are read in pieces of this many bytes.
+    pub fn granule(self, input: Elem) -> usize {
+        if self == Core::Helium && !input.is_float() { 16 } else { 4 }
+    }
+}
+
 /// All that the planner and the generators know about a CPU. They never ask for its name or its architecture.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
@@ -132,6 +186,7 @@ pub struct Target {
     /// Which back end writes the code.
     pub arch: Arch,
     pub goal: Goal,
+    pub core: Core,
     /// How many 32-bit lanes a vector has.
     pub lanes: usize,
     /// How many vectors can be live at once with no spill.
@@ -161,6 +216,7 @@ const AVX2: Target = Target {
     name: "avx2",
     arch: Arch::X86_64,
     goal: Goal::Speed,
+    core: Core::Plain,
     lanes: 8,
     vector_registers: 16,
     dots: &[Dot::U8S8Pairs, Dot::I16Pairs],
@@ -189,6 +245,7 @@ const NEON: Target = Target {
     name: "neon",
     arch: Arch::Aarch64,
     goal: Goal::Speed,
+    core: Core::Plain,
     lanes: 4,
     vector_registers: 32,
     dots: &[BY_ELEMENT],
@@ -215,6 +272,7 @@ const GENERIC: Target = Target {
     name: "generic",
     arch: Arch::C,
     goal: Goal::Memory,
+    core: Core::Plain,
     lanes: 1,
     vector_registers: 16,
     dots: &[],
@@ -227,13 +285,18 @@ const GENERIC: Target = Target {
     unpacks_weights: false,
 };
 
-const CORTEX_M4: Target = Target { name: "cortex-m4", integer_speedups: [2.0, 1.0], ..GENERIC };
+const CORTEX_M0: Target = Target { name: "cortex-m0", core: Core::Thumb1, ..GENERIC };
+
+const CORTEX_M4: Target = Target { name: "cortex-m4", core: Core::Dsp, integer_speedups: [2.0, 1.0], ..GENERIC };
+
+const CORTEX_M55: Target = Target { name: "cortex-m55", core: Core::Helium, integer_speedups: [4.0, 2.0], ..GENERIC };
 
 /// The figures are those of V8 on x86-64, which has the fewest registers of the usual hosts.
 const WASM_SIMD: Target = Target {
     name: "wasm-simd",
     arch: Arch::Wasm32,
     goal: Goal::Speed,
+    core: Core::Plain,
     lanes: 4,
     // The engine keeps the sixteenth for itself.
     vector_registers: 15,

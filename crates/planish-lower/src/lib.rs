@@ -3,8 +3,9 @@
 //! 1. [`fuse`] groups each layer with the elementwise ops around it.
 //! 2. `layout` lets the readers of a tensor say how they want it stored.
 //! 3. `steps` writes one step for each group, and a copy wherever a reader did not get its layout.
-//! 4. `schedule` cuts steps into parts: for threads, into bands that meet in cache, and for Winograd's algorithm.
-//! 5. `arena` overlaps the buffers that are never live together, and a separate checker proves that it did.
+//! 4. `schedule` cuts steps into parts: for threads, into bands that meet in cache or need little memory, and for
+//!    Winograd's algorithm.
+//! 5. `arena` overlaps the buffers that are never live together, and `check` proves that no step misses its operands.
 //! 6. [`generate`] writes a kernel for each distinct step, and packs the weights to suit it.
 //!
 //! Sizes may be open if each has a range. Strides and offsets then come from the largest sizes and stay constant, so
@@ -20,11 +21,11 @@ mod schedule;
 mod schemes;
 mod tile;
 
-pub use kernels::{BlockPanels, PackedTable, Panels, RoundedRows, generate, peak_program, reading_program};
+pub use kernels::{BlockPanels, PackedTable, Panels, RoundedRows, generate, generate_only, peak_program, reading_program, widened};
 pub use plan::compact::{Fit, fit_constants};
 pub use plan::spec::*;
 pub use plan::steps::describe_port;
-pub use plan::{Buffer, BufferId, Home, Plan, Step, View, arena, fuse};
+pub use plan::{Band, Buffer, BufferId, Home, Plan, Step, View, arena, fuse};
 pub use schemes::{BlockScheme, Scheme};
 pub use tile::{Tile, Tiling, even_blocks, full_blocks};
 
@@ -72,7 +73,7 @@ pub fn plan_with(graph: &Graph, cpu: Cpu, choices: &Choices) -> Result<Plan, Err
     schedule::schedule(&mut plan, choices.threads);
     tile::choose_tiles(&mut plan, &choices.tiles);
     arena::lay_out(&mut plan);
-    arena::check(&plan).map_err(Error::Invalid)?;
+    plan::check::check(&plan).map_err(Error::Invalid)?;
     Ok(plan)
 }
 

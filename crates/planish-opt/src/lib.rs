@@ -42,7 +42,7 @@ pub fn optimize(module: &Module, driver: &mut Driver) -> Result<Module, Error> {
 /// Optimizes, then leaves only plain floats and integers: what the interpreter and the planner want.
 /// Ports still tell their scale and zero point.
 pub fn lower(module: &Module, rounding: Rounding, driver: &mut Driver) -> Result<Module, Error> {
-    lower_with(module, &Options { rounding, keeps_halves: false }, driver)
+    lower_with(module, &Options { rounding, ..Options::default() }, driver)
 }
 
 /// [`lower`], with all options.

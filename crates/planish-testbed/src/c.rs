@@ -6,13 +6,12 @@ use std::process::Command;
 
 use planish_c::CModel;
 use planish_codegen::Header;
-use planish_kernel::Shaped;
+use planish_kernel::{Cpu, Shaped};
 
 use crate::{Buffers, RunResults, Runs, cut_to_shapes, decode_shape, one_run, tool};
 
 const STRICT: &str = "-std=c99 -pedantic -Wall -Wextra -Werror";
-const CORTEX_M4: &str = "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16";
-const QEMU: &str = "-M mps2-an386 -display none -chardev stdio,id=host -semihosting-config enable=on,chardev=host";
+const QEMU: &str = "-display none -chardev stdio,id=host -semihosting-config enable=on,chardev=host";
 
 const DRIVER: &str = include_str!("board_driver.c");
 
@@ -21,11 +20,28 @@ const DRIVER: &str = include_str!("board_driver.c");
 pub enum Board {
     /// This machine, under the address and undefined-behaviour sanitizers.
     Host,
-    /// The bare-metal example's board under QEMU, with a compiler that fuses every multiply and add that it can.
-    CortexM4,
+    /// One of the bare-metal example's boards under QEMU: a Cortex-M0, M4 or M55, with these flags for the compiler.
+    Emulated(Cpu, &'static str),
 }
 
 impl Board {
+    /// The three cores that have code of their own, and the CPU that has none. Their compiler fuses every multiply and add
+    /// that it can.
+    pub const FOR_EACH_CORE: [(Cpu, Board); 4] = {
+        const FLAGS: &str = "-O2 -ffp-contract=fast";
+        [
+            (Cpu::Generic, Board::Host),
+            (Cpu::CortexM0, Board::Emulated(Cpu::CortexM0, FLAGS)),
+            (Cpu::CortexM4, Board::Emulated(Cpu::CortexM4, FLAGS)),
+            (Cpu::CortexM55, Board::Emulated(Cpu::CortexM55, FLAGS)),
+        ]
+    };
+
+    /// `None` for a CPU whose code is that of another.
+    pub fn of(cpu: Cpu) -> Option<Board> {
+        Board::FOR_EACH_CORE.into_iter().find(|&(own, _)| own == cpu).map(|(_, board)| board)
+    }
+
     /// Runs each model on its inputs, all in one program. `None` if a tool is missing.
     pub fn run(self, cases: &[(CModel, Buffers)]) -> Option<Vec<Buffers>> {
         let streams: Vec<_> =
@@ -80,12 +96,14 @@ impl Board {
                 tool(&mut command(format!("cc {STRICT} {sanitizers} {files} -o program")))?;
                 tool(&mut Command::new(folder.join("program")))
             }
-            Board::CortexM4 => {
+            Board::Emulated(cpu, flags) => {
                 let board = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/cortex-m4");
-                let flags = "-O2 -ffp-contract=fast -nostartfiles";
-                let mut build = command(format!("arm-none-eabi-gcc {CORTEX_M4} {STRICT} {flags} {files} -o program"));
-                tool(build.arg("-I").arg(&board).arg(board.join("board.c")).arg("-T").arg(board.join("board.ld")))?;
-                tool(&mut command(format!("qemu-system-arm {QEMU} -kernel program")))
+                let (family, image) = if cpu == Cpu::CortexM55 { ("mps3", "an547") } else { ("mps2", "an386") };
+                let floats = if cpu == Cpu::CortexM0 { "soft" } else { "hard" };
+                let core = format!("-mcpu={cpu} -mthumb -mfloat-abi={floats} -nostartfiles -T {family}.ld");
+                let mut build = command(format!("arm-none-eabi-gcc {core} {STRICT} {flags} {files} -o program"));
+                tool(build.arg("-I").arg(&board).arg("-L").arg(&board).arg(board.join("board.c")))?;
+                tool(&mut command(format!("qemu-system-arm -M {family}-{image} {QEMU} -kernel program")))
             }
         }
     }

@@ -116,9 +116,11 @@ PLANISH_INLINE int32_t is_equal(int64_t a, int64_t b)
     return a == b;
 }
 
+/* Most operands fit 32 bits, for which a CPU may have an instruction. */
 PLANISH_INLINE int64_t divide_i64(int64_t a, int64_t b)
 {
-    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+    if (b == 0 || b == -1) return b == 0 ? 0 : (int64_t)(0 - (uint64_t)a);
+    return a == (int32_t)a && b == (int32_t)b ? (int32_t)a / (int32_t)b : a / b;
 }
 
 /* Correctly rounded: the root of the mantissa is found bit by bit, with one bit to spare. */

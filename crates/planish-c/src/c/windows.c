@@ -1,169 +1,185 @@
-/* Tap k of output o reads input o * stride + k * dilation - pad. */
+/* Tap k of output o reads input o * stride + k * dilation - pad. The pitches are the bytes from one index to the next. */
 struct axis {
-    int32_t input, output, kernel, stride, dilation, pad;
+    int32_t input, output, kernel, stride, dilation, pad, input_pitch, output_pitch;
 };
 
-/* Only `kept_rows` rows of the input are in memory at a time: row y is at y % kept_rows. */
+/* One call computes a band of `band_rows` rows. Only `kept_rows` rows of the input are in memory at a time: row y is at
+   y % kept_rows. */
 struct window {
     struct axis y, x;
-    int32_t channels, kept_rows;
+    int32_t band_rows, kept_rows;
 };
+
+/* The filters of a layer. The biases already take the input's zero point off. */
+struct filters {
+    int32_t count, tile_bytes;
+    const void *weights, *biases;
+    /* For a tile of several pixels, and for one of a single pixel. */
+    void (*sum)(struct tile *), (*sum_single)(struct tile *);
+    void (*store)(const struct output *, const struct tile *);
+    struct output output;
+};
+
+/* Computes a tile's pixels for all filters. Their results start at channel `first`. */
+PLANISH_INLINE void apply_filters(const struct filters *filters, struct tile *tile, const int8_t *weights,
+                                  const int8_t *biases, int32_t first)
+{
+    void (*sum)(struct tile *) = tile->pixels > 1 ? filters->sum : filters->sum_single;
+    for (int32_t left = filters->count;; left -= TILE_FILTERS) {
+        tile->weights = weights, tile->biases = biases, tile->first = first;
+        tile->filters = left < TILE_FILTERS ? left : TILE_FILTERS;
+        sum(tile);
+        filters->store(&filters->output, tile);
+        if (left <= TILE_FILTERS) break;
+        weights += filters->tile_bytes, biases += 4 * TILE_FILTERS, first += TILE_FILTERS;
+    }
+}
+
+PLANISH_INLINE int32_t end_of_band(const struct window *window, int32_t band)
+{
+    int32_t end = (band + 1) * window->band_rows;
+    return end < window->y.output ? end : window->y.output;
+}
 
 /* The taps along one axis that miss the padding, and the input that the first of them reads. */
 struct taps {
     int32_t first, count, source;
 };
 
-static struct taps clip(const struct axis *axis, int32_t output)
+PLANISH_INLINE struct taps clip(const struct axis *axis, int32_t output)
 {
     struct taps taps = {0, axis->kernel, output * axis->stride - axis->pad};
-    while (taps.count > 0 && taps.source < 0) taps.first++, taps.count--, taps.source += axis->dilation;
-    while (taps.count > 0 && taps.source + (taps.count - 1) * axis->dilation >= axis->input) taps.count--;
+    while (taps.source < 0 && taps.count > 0) taps.first++, taps.count--, taps.source += axis->dilation;
+    while (taps.source + (taps.count - 1) * axis->dilation >= axis->input && taps.count > 0) taps.count--;
     return taps;
 }
 
-/* The index of the input element under the first tap of the nth row of taps. */
-PLANISH_INLINE int32_t tap_index(const struct window *window, const struct taps *y, const struct taps *x, int32_t n)
-{
-    int32_t row = (y->source + n * window->y.dilation) % window->kept_rows;
-    return (row * window->x.input + x->source) * window->channels;
-}
-
-/* A convolution or a dense layer. `depth` is the size of a filter, rounded up to a multiple of 4.
-   The biases already take the input's zero point off. */
+/* A convolution or a dense layer. A patch is the inputs under one window, side by side, and padded to whole granules. */
 struct conv {
     struct window window;
-    int32_t input_zero_point, depth, filters;
-    const int8_t *weights;
-    const int32_t *biases;
-    struct rescale output;
+    int32_t zero_point, tap_bytes, patch_bytes;
+    /* Whether the inputs of neighbouring taps lie side by side already: along a row, and from row to row. */
+    int32_t joins_columns, joins_rows;
+    /* Each group has filters of its own, which lie so many bytes after those of the last. */
+    int32_t groups, group_weight_bytes, group_bias_bytes;
+    struct filters filters;
 };
 
-/* The inputs under one window, side by side. They are copied to `room` unless they lie so already. */
-static const int8_t *patch(const struct conv *layer, const int8_t *input, const struct taps *y, int32_t column,
-                           int8_t *room)
+/* Copies a patch to `room`. `y` counts its rows within those that are kept. */
+PLANISH_APART void gather(const struct conv *layer, const int8_t *input, const struct taps *y, int32_t column, int8_t *room)
 {
     const struct window *window = &layer->window;
     struct taps x = clip(&window->x, column);
-    int32_t channels = window->channels, run = window->x.dilation == 1 ? x.count : 1;
-    if (y->count * x.count * channels != layer->depth) memset(room, layer->input_zero_point, (size_t)layer->depth);
-    else if (y->count == 1 && run == x.count) return input + tap_index(window, y, &x, 0);
-    for (int32_t n = 0; n < y->count; n++) {
-        for (int32_t tap = 0; tap < x.count; tap += run) {
-            memcpy(room + ((y->first + n) * window->x.kernel + x.first + tap) * channels,
-                   input + tap_index(window, y, &x, n) + tap * window->x.dilation * channels,
-                   (size_t)(run * channels));
-        }
+    int32_t tap_bytes = layer->tap_bytes, room_pitch = window->x.kernel * tap_bytes, kept = window->kept_rows;
+    if (x.count != window->x.kernel || y->count != window->y.kernel) {
+        memset(room, layer->zero_point, (size_t)layer->patch_bytes);
+        if (x.count == 0 || y->count == 0) return;
+        room += y->first * room_pitch + x.first * tap_bytes;
     }
-    return room;
-}
-
-/* Writes a filter's output for one pixel, and for the next if `apart` is not 0. */
-PLANISH_INLINE void store_filter(const struct rescale *by, const uint32_t *sums, int32_t filter, int8_t *to,
-                                 int32_t apart)
-{
-    int8_t first = rescale(by, sums[0], filter);
-    if (apart) to[apart] = rescale(by, sums[2], filter);
-    *to = first;
-}
-
-/* One row of output, two pixels and two filters at a time. A layer that never copies a patch has no scratch. */
-PLANISH_APART void conv(const struct conv *layer, int32_t row, const int8_t *input, int8_t *output, int8_t *scratch)
-{
-    struct taps y = clip(&layer->window.y, row);
-    int32_t width = layer->window.x.output, depth = layer->depth, filters = layer->filters;
-    int8_t *second = scratch ? scratch + depth : NULL;
-    for (int32_t column = 0; column < width; column += 2) {
-        const int8_t *a = patch(layer, input, &y, column, scratch);
-        const int8_t *b = column + 1 < width ? patch(layer, input, &y, column + 1, second) : NULL;
-        int8_t *to = output + column * filters;
-        for (int32_t f = 0; f < filters; f += 2) {
-            uint32_t sums[4];
-            sums[0] = sums[2] = (uint32_t)layer->biases[f];
-            sums[1] = sums[3] = (uint32_t)layer->biases[f + 1];
-            if (b) dot_two_patches(sums, layer->weights + f * depth, depth, a, b);
-            else dot_one_patch(sums, layer->weights + f * depth, depth, a);
-            store_filter(&layer->output, sums, f, to + f, b ? filters : 0);
-            if (f + 1 < filters) store_filter(&layer->output, sums + 1, f + 1, to + f + 1, b ? filters : 0);
+    input += x.source * window->x.input_pitch;
+    if (layer->joins_rows) {
+        int32_t before_wrap = y->count < kept - y->source ? y->count : kept - y->source;
+        copy_bytes(room, input + y->source * tap_bytes, before_wrap * tap_bytes);
+        copy_bytes(room + before_wrap * tap_bytes, input, (y->count - before_wrap) * tap_bytes);
+        return;
+    }
+    int32_t runs = layer->joins_columns ? 1 : x.count, run_bytes = layer->joins_columns ? x.count * tap_bytes : tap_bytes;
+    for (int32_t run = 0; run < runs; run++) {
+        const int8_t *from = input + run * window->x.dilation * window->x.input_pitch;
+        int32_t pitch = window->y.input_pitch, dilation = window->y.dilation, row = y->source;
+        for (int8_t *to = room + run * tap_bytes, *end = to + (y->count - 1) * room_pitch;; to += room_pitch) {
+            copy_bytes(to, from + row * pitch, run_bytes);
+            if (to == end) break;
+            row += row + dilation < kept ? dilation : dilation - kept;
         }
     }
 }
 
-/* Each input channel feeds `multiplier` filters. The weights are [y][x][filter]. */
+/* One band of output. A layer whose patches are single pixels reads them where they lie, and has no scratch. */
+PLANISH_APART void conv(const struct conv *layer, int32_t band, const int8_t *input, int8_t *output, int8_t *scratch)
+{
+    const struct window *window = &layer->window;
+    const int8_t *patches[TILE_PIXELS];
+    struct tile tile;
+    int32_t first_row = band * window->band_rows, rows = end_of_band(window, band) - first_row;
+    /* A last tile of fewer pixels sums any patch in the place of the others. */
+    for (int32_t p = 0; p < TILE_PIXELS; p++) patches[p] = scratch ? scratch : input;
+    tile.sources = patches, tile.patch_bytes = layer->patch_bytes;
+    for (int32_t group = 0; group < layer->groups; group++) {
+        const int8_t *channels = input + group * layer->tap_bytes;
+        const int8_t *weights = (const int8_t *)layer->filters.weights + group * layer->group_weight_bytes;
+        const int8_t *biases = (const int8_t *)layer->filters.biases + group * layer->group_bias_bytes;
+        int32_t pixels = 0, left = rows * window->x.output;
+        for (int32_t row = 0; row < rows; row++) {
+            struct taps y = clip(&window->y, first_row + row);
+            y.source = y.count > 0 ? y.source % window->kept_rows : 0;
+            const int8_t *line = channels + y.source * window->y.input_pitch;
+            int8_t *results = output + row * window->y.output_pitch;
+            for (int32_t column = 0; column < window->x.output; column++) {
+                tile.outputs[pixels] = results + column * window->x.output_pitch;
+                if (scratch) {
+                    patches[pixels] = scratch + pixels * layer->patch_bytes;
+                    gather(layer, channels, &y, column, scratch + pixels * layer->patch_bytes);
+                } else {
+                    patches[pixels] = line + column * window->x.stride * window->x.input_pitch;
+                }
+                if (--left > 0 && pixels + 1 < TILE_PIXELS) {
+                    pixels++;
+                    continue;
+                }
+                tile.pixels = pixels + 1, pixels = 0;
+                apply_filters(&layer->filters, &tile, weights, biases, group * layer->filters.count);
+            }
+        }
+    }
+}
+
+/* Taps that fall outside the input read `padding`, a pixel of zero points. */
 struct depthwise {
     struct window window;
-    int32_t input_zero_point, multiplier;
-    const int8_t *weights;
-    const int32_t *biases;
-    struct rescale output;
+    const void *padding;
+    struct filters filters;
 };
 
-/* One row of output, four filters at a time where their inputs are neighbours. */
-PLANISH_APART void depthwise(const struct depthwise *layer, int32_t row, const int8_t *input, int8_t *output)
+/* One band of output, for a window of this height and width. `sources` has room for the taps of a tile, and for the start
+   of each of the window's rows. */
+PLANISH_INLINE void depthwise(const struct depthwise *layer, int32_t band, const int8_t *input, int8_t *output,
+                              const int8_t **sources, int32_t height, int32_t width)
 {
     const struct window *window = &layer->window;
-    struct taps y = clip(&window->y, row);
-    int32_t filters = window->channels * layer->multiplier, x_step = window->x.dilation * window->channels;
-    int32_t in_fours = layer->multiplier == 1 ? filters & ~3 : 0, zero_point = layer->input_zero_point;
-    for (int32_t column = 0; column < window->x.output; column++, output += filters) {
-        struct taps x = clip(&window->x, column);
-        int32_t rows = x.count > 0 ? y.count : 0, f = 0;
-        int32_t first_weight = (y.first * window->x.kernel + x.first) * filters, w_step = window->x.kernel * filters;
-        for (; f < in_fours; f += 4) {
-            const int32_t *biases = layer->biases + f;
-            uint32_t sums[4] = {(uint32_t)biases[0], (uint32_t)biases[1], (uint32_t)biases[2], (uint32_t)biases[3]};
-            for (int32_t n = 0; n < rows; n++) {
-                dot_four_channels(sums, layer->weights + (first_weight + n * w_step + f), filters,
-                                  input + tap_index(window, &y, &x, n) + f, x_step, x.count, zero_point);
-            }
-            const int8_t four[4] = {rescale(&layer->output, sums[0], f), rescale(&layer->output, sums[1], f + 1),
-                                    rescale(&layer->output, sums[2], f + 2), rescale(&layer->output, sums[3], f + 3)};
-            PLANISH_COPY(output + f, four, sizeof four);
+    const int8_t **lines = sources + TILE_PIXELS * height * width;
+    const int8_t *padding = (const int8_t *)layer->padding;
+    struct tile tile;
+    int32_t first_row = band * window->band_rows, rows = end_of_band(window, band) - first_row;
+    int32_t pixels = 0, left = rows * window->x.output;
+    tile.sources = sources;
+    for (int32_t row = 0; row < rows; row++) {
+        int32_t source = (first_row + row) * window->y.stride - window->y.pad, has_all_lines = 1;
+        for (int32_t y = 0; y < height; y++, source += window->y.dilation) {
+            int is_inside = (uint32_t)source < (uint32_t)window->y.input;
+            lines[y] = is_inside ? input + source % window->kept_rows * window->y.input_pitch : NULL;
+            has_all_lines &= is_inside;
         }
-        for (; f < filters; f++) {
-            uint32_t sum = (uint32_t)layer->biases[f];
-            for (int32_t n = 0; n < rows; n++) {
-                const int8_t *from = input + tap_index(window, &y, &x, n) + f / layer->multiplier;
-                const int8_t *weights = layer->weights + (first_weight + n * w_step + f);
-                for (int32_t tap = 0; tap < x.count; tap++) {
-                    sum += (uint32_t)((from[tap * x_step] - zero_point) * weights[tap * filters]);
+        int8_t *results = output + row * window->y.output_pitch;
+        for (int32_t column = 0; column < window->x.output; column++) {
+            const int8_t **next = sources + pixels * height * width;
+            source = column * window->x.stride - window->x.pad;
+            PLANISH_UNROLLED for (int32_t x = 0; x < width; x++, source += window->x.dilation) {
+                int is_inside = (uint32_t)source < (uint32_t)window->x.input;
+                int32_t offset = source * window->x.input_pitch;
+                if (is_inside && has_all_lines) {
+                    PLANISH_UNROLLED for (int32_t y = 0; y < height; y++) next[y * width + x] = lines[y] + offset;
+                } else {
+                    for (int32_t y = 0; y < height; y++) {
+                        next[y * width + x] = is_inside && lines[y] ? lines[y] + offset : padding;
+                    }
                 }
             }
-            output[f] = rescale(&layer->output, sum, f);
-        }
-    }
-}
-
-/* sum / count, with ties away from zero. */
-PLANISH_INLINE int32_t divide_rounding(int32_t sum, int32_t count)
-{
-    return (sum < 0 ? sum - count / 2 : sum + count / 2) / count;
-}
-
-struct pool {
-    struct window window;
-    int32_t is_average, min, max;
-};
-
-/* One row of maxima or averages. Padding counts for nothing. */
-PLANISH_APART void pool(const struct pool *layer, int32_t row, const int8_t *input, int8_t *output)
-{
-    const struct window *window = &layer->window;
-    struct taps y = clip(&window->y, row);
-    for (int32_t column = 0; column < window->x.output; column++) {
-        struct taps x = clip(&window->x, column);
-        for (int32_t channel = 0; channel < window->channels; channel++) {
-            int32_t sum = 0, top = INT8_MIN;
-            for (int32_t n = 0; n < y.count; n++) {
-                const int8_t *from = input + tap_index(window, &y, &x, n) + channel;
-                for (int32_t tap = 0; tap < x.count; tap++) {
-                    int32_t value = from[tap * window->channels];
-                    sum += value;
-                    if (value > top) top = value;
-                }
-            }
-            if (layer->is_average) top = divide_rounding(sum, y.count * x.count);
-            *output++ = (int8_t)clamp(top, layer->min, layer->max);
+            tile.outputs[pixels++] = results + column * window->x.output_pitch;
+            if (--left > 0 && pixels < TILE_PIXELS) continue;
+            tile.pixels = pixels, pixels = 0;
+            apply_filters(&layer->filters, &tile, (const int8_t *)layer->filters.weights,
+                          (const int8_t *)layer->filters.biases, 0);
         }
     }
 }

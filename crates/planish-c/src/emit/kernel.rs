@@ -1,14 +1,16 @@
-//! Prints a kernel of one lane as a C function, free of undefined behaviour.
+//! Prints a kernel as a C function, free of undefined behaviour.
 //!
 //! Integers wrap by way of unsigned types. Pointers are `uintptr_t`, since a kernel may move one out of its buffer.
 
 use planish_kernel::{Address, Binary, Compare, Elem, IntOp, Kernel, Loop, Op, Stmt, StoreNarrow, Type, Unary, Value};
 
-/// The parameters and the body: all of a definition but its name.
-pub fn function(kernel: &Kernel) -> String {
+use super::helium::{self, Vectors};
+
+/// The parameters and the body: all of a definition but its name. Without `vectors`, the kernel has one lane.
+pub fn function(kernel: &Kernel, vectors: Option<&Vectors>) -> String {
     let names = (0..kernel.types.len()).map(|index| format!("v{index}")).collect();
-    let mut printer =
-        KernelPrinter { kernel, names, is_param_used: vec![false; kernel.params], text: String::new(), depth: 1 };
+    let (constants, is_param_used) = (vec![None; kernel.types.len()], vec![false; kernel.params]);
+    let mut printer = KernelPrinter { kernel, vectors, names, constants, is_param_used, text: String::new(), depth: 1 };
     printer.block(&kernel.body);
     let params: Vec<_> = (0..kernel.params).map(|index| format!("uintptr_t arg{index}")).collect();
     let params = if params.is_empty() { "void".to_owned() } else { params.join(", ") };
@@ -17,10 +19,13 @@ pub fn function(kernel: &Kernel) -> String {
     format!("({params})\n{{\n{unused}{}}}\n", printer.text)
 }
 
-struct KernelPrinter<'k> {
+pub struct KernelPrinter<'k> {
     kernel: &'k Kernel,
+    vectors: Option<&'k Vectors>,
     /// What stands for each value: a variable, a parameter or a literal.
     names: Vec<String>,
+    /// Of the `I32` values.
+    constants: Vec<Option<i32>>,
     is_param_used: Vec<bool>,
     text: String,
     depth: usize,
@@ -38,7 +43,7 @@ fn suffix(elem: Elem) -> &'static str {
     }
 }
 
-fn integer(number: i64) -> String {
+pub fn integer(number: i64) -> String {
     match number {
         i64::MIN => "INT64_MIN".into(),
         _ if number < 0 => format!("({number})"),
@@ -59,7 +64,11 @@ impl KernelPrinter<'_> {
         self.text += &format!("{}{line}\n", "    ".repeat(self.depth));
     }
 
-    fn name(&self, value: Value) -> &str {
+    pub fn constant(&self, value: Value) -> Option<i32> {
+        self.constants[value.index()]
+    }
+
+    pub fn name(&self, value: Value) -> &str {
         &self.names[value.index()]
     }
 
@@ -72,11 +81,11 @@ impl KernelPrinter<'_> {
             Type::Int => "int64_t",
             Type::Ptr => "uintptr_t",
             Type::F32 => "float",
-            Type::I32 => "int32_t",
+            Type::I32 => self.vectors.map_or("int32_t", |_| Vectors::TYPE),
         }
     }
 
-    fn address(&self, Address { base, offset }: Address) -> String {
+    pub fn address(&self, Address { base, offset }: Address) -> String {
         match offset {
             0 => self.name(base).into(),
             ..0 => format!("{} - {}", self.name(base), offset.unsigned_abs()),
@@ -93,21 +102,33 @@ impl KernelPrinter<'_> {
         for stmt in block {
             match *stmt {
                 Stmt::Let(value, ref op) => self.define(value, op),
+                Stmt::Store { elem, to, value, lanes } if let Some(vectors) = self.vectors => {
+                    self.line(&vectors.store(elem, &self.address(to), self.name(value), lanes));
+                }
                 Stmt::Store { elem, to, value, .. } | Stmt::StoreInt { elem, to, value } => {
                     self.store(elem, to, &self.names[value.index()].clone());
                 }
-                Stmt::StoreNarrow(StoreNarrow { elem, to, ref values, add, min, max, .. }) => {
-                    // Saturating to 16 bits, adding and clamping come to one clamp before the addition.
-                    let ends = [i16::MIN, i16::MAX].map(|end| end.saturating_add(add).clamp(min, max));
-                    let [low, high] = ends.map(|end| i32::from(end) - i32::from(add));
-                    let sum = if add == 0 { String::new() } else { format!(" + {}", integer(add.into())) };
-                    for (lane, &value) in values.iter().enumerate() {
-                        let narrowed = format!("clamp({}, {low}, {high}){sum}", self.name(value));
-                        self.store(elem, to + lane * elem.bytes(), &narrowed);
-                    }
-                }
+                Stmt::StoreNarrow(ref store) => self.store_narrow(store),
                 Stmt::Prefetch(address) => self.line(&format!("(void){};", self.name(address.base))),
                 Stmt::Loop(ref repeat) => self.repeat(repeat),
+            }
+        }
+    }
+
+    fn store_narrow(&mut self, &StoreNarrow { elem, to, ref values, lanes, add, min, max }: &StoreNarrow) {
+        // Saturating to 16 bits, adding and clamping come to one clamp before the addition.
+        let ends = [i16::MIN, i16::MAX].map(|end| end.saturating_add(add).clamp(min, max));
+        let [low, high] = ends.map(|end| i32::from(end) - i32::from(add));
+        let sum = if add == 0 { String::new() } else { format!(" + {}", integer(add.into())) };
+        let width = self.vectors.map_or(1, |_| helium::LANES);
+        for (first, &value) in (0..).step_by(width).zip(values) {
+            let (to, value) = (to + first * elem.bytes(), self.name(value));
+            match self.vectors {
+                Some(vectors) => {
+                    let narrowed = vectors.clamp_and_add(value, [low, high], add);
+                    self.line(&vectors.store(elem, &self.address(to), &narrowed, lanes - first));
+                }
+                None => self.store(elem, to, &format!("clamp({value}, {low}, {high}){sum}")),
             }
         }
     }
@@ -120,10 +141,15 @@ impl KernelPrinter<'_> {
             }
             Op::Int(number) => integer(number),
             Op::Splat(bits) if self.ty(value) == Type::F32 => float(bits),
-            Op::Splat(bits) => integer(bits.cast_signed().into()),
-            Op::LaneNumbers => "0".into(),
+            Op::Splat(bits) => {
+                self.constants[value.index()] = Some(bits.cast_signed());
+                let number = integer(bits.cast_signed().into());
+                self.vectors.map_or(number.clone(), |vectors| vectors.splat(&number))
+            }
+            Op::LaneNumbers if self.vectors.is_none() => "0".into(),
             _ => {
-                let (ty, expression) = (self.c_type(value), self.expression(op));
+                let of_vectors = self.vectors.and_then(|vectors| vectors.expression(self, op));
+                let (ty, expression) = (self.c_type(value), of_vectors.unwrap_or_else(|| self.expression(op)));
                 return self.line(&format!("{ty} {} = {expression};", self.name(value)));
             }
         };

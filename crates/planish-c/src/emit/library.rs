@@ -1,38 +1,74 @@
 //! The C that is written by hand. A file gets only the definitions that it uses.
 //!
-//! In the files of `c/`, each paragraph defines one function or struct, after those that it needs.
+//! In the files of `c/`, each paragraph defines one function or struct, after those that it needs. A core has a file of its
+//! own, which starts with an `#if`. A function there takes the place of the plain one of its name wherever that condition
+//! holds, and the others in it are helpers of the next.
 
 use std::collections::HashSet;
 
-use planish_ir::Rounding;
-use planish_kernel::Cpu;
+use planish_kernel::Core;
 
-use crate::Options;
+use super::helium;
+use crate::routines::Layout;
 
-pub fn definitions_for(code: &[&str], options: Options) -> String {
-    let files = [
-        include_str!("../c/scalars.c"),
-        include_str!("../c/kernels.c"),
-        match options.rounding {
-            Rounding::Fast => include_str!("../c/rounding_fast.c"),
-            Rounding::Tflm => include_str!("../c/rounding_tflm.c"),
-        },
-        match options.cpu {
-            Cpu::CortexM4 => include_str!("../c/products_dsp.c"),
-            _ => include_str!("../c/products_generic.c"),
-        },
-        include_str!("../c/windows.c"),
-        include_str!("../c/rows.c"),
-        include_str!("../c/floats.c"),
-    ];
-    let mut wanted: HashSet<Declaration> = code.iter().flat_map(|text| names(text)).collect();
-    let mut used = Vec::new();
-    for paragraph in files.iter().flat_map(|file| file.trim_end().split("\n\n")).collect::<Vec<_>>().into_iter().rev() {
-        if names(paragraph).next().is_some_and(|defined| wanted.contains(&defined)) {
-            wanted.extend(names(paragraph));
-            used.push(paragraph);
+const PLAIN: [&str; 6] = [
+    include_str!("../c/scalars.c"),
+    include_str!("../c/kernels.c"),
+    include_str!("../c/sums.c"),
+    include_str!("../c/stores.c"),
+    include_str!("../c/windows.c"),
+    include_str!("../c/softmax.c"),
+];
+
+fn tuned_files(core: Core) -> &'static [&'static str] {
+    match core {
+        Core::Plain | Core::RiscV => &[],
+        Core::Thumb1 => &[include_str!("../c/thumb1.c")],
+        Core::Dsp => &[include_str!("../c/dsp.c")],
+        Core::Helium => &[include_str!("../c/helium.c"), include_str!("../c/helium_floats.c")],
+    }
+}
+
+fn paragraphs(file: &str) -> impl Iterator<Item = &str> {
+    file.trim_end().split("\n\n")
+}
+
+/// Macros that only its function uses may come first.
+fn defined_by(paragraph: &str) -> Option<Declaration<'_>> {
+    let is_heading = |line: &&str| ["PLANISH_", "static ", "struct ", "enum "].iter().any(|start| line.starts_with(start));
+    names(paragraph.lines().find(is_heading)?).next()
+}
+
+/// Each plain paragraph, with the tuned ones that stand for it.
+fn definitions(core: Core) -> Vec<(Option<Declaration<'static>>, String)> {
+    let plain: Vec<&str> = PLAIN.into_iter().flat_map(paragraphs).collect();
+    let mut definitions: Vec<_> = plain.iter().map(|&text| (defined_by(text), text.to_owned())).collect();
+    for file in tuned_files(core) {
+        let (mut paragraphs, mut tuned) = (paragraphs(file), Vec::new());
+        let condition = paragraphs.next().unwrap_or_default();
+        for paragraph in paragraphs {
+            tuned.push(paragraph);
+            if let Some((_, text)) = definitions.iter_mut().find(|(name, _)| *name == defined_by(paragraph)) {
+                *text = format!("{condition}\n{}\n#else\n{text}\n#endif", std::mem::take(&mut tuned).join("\n\n"));
+            }
         }
     }
+    definitions
+}
+
+pub fn definitions_for(code: &[&str], core: Core) -> String {
+    let (definitions, layout) = (definitions(core), Layout::of(core).definition());
+    let mut wanted: HashSet<Declaration> = code.iter().flat_map(|text| names(text)).collect();
+    let mut used = Vec::new();
+    for (name, text) in definitions.iter().rev() {
+        if name.as_ref().is_some_and(|name| wanted.contains(name)) {
+            wanted.extend(names(text));
+            used.push(text.as_str());
+        }
+    }
+    used.extend(wanted.contains(&Declaration::Struct("tile")).then_some(layout.as_str()));
+    let intrinsics = format!("{}\n#include <arm_mve.h>\n#endif", helium::CONDITION);
+    used.extend((core == Core::Helium).then_some(intrinsics.as_str()));
     if used.iter().chain(code).any(|text| mentions_floats(text)) {
         used.push(include_str!("../c/strict_floats.c").trim_end());
     }
@@ -52,6 +88,7 @@ fn uncommented(code: &str) -> impl Iterator<Item = &str> {
 #[derive(PartialEq, Eq, Hash)]
 enum Declaration<'t> {
     Function(&'t str),
+    /// A struct or an enum.
     Struct(&'t str),
 }
 
@@ -60,7 +97,7 @@ fn names(code: &str) -> impl Iterator<Item = Declaration<'_>> {
     let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
     uncommented(code).flat_map(str::lines).flat_map(move |line| {
         let calls = line.match_indices('(').filter_map(move |(at, _)| line[..at].rsplit(is_separator).next());
-        let structs = line.split("struct ").skip(1).filter_map(move |rest| rest.split(is_separator).next());
+        let structs = ["struct ", "enum "].into_iter().flat_map(move |keyword| line.split(keyword).skip(1)).filter_map(move |rest| rest.split(is_separator).next());
         calls.map(Declaration::Function).chain(structs.map(Declaration::Struct))
     })
 }

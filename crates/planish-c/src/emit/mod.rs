@@ -1,25 +1,29 @@
-//! Prints a scheduled network.
+//! Prints a plan as C.
 
+mod calls;
 mod data;
+mod functions;
+pub mod helium;
 mod kernel;
 mod library;
-pub mod open;
-mod program;
-mod state;
+mod progression;
+mod shapes;
 
-use planish_ir::Graph;
-use planish_kernel::{Program, Region, Space};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use crate::network::{Home, Implementation, Network, Routine, RowAccess, RowLayer, Rows};
-use crate::schedule::{RowStage, Schedule};
-use crate::{Options, Share};
-use data::{ConstData, DataOwner};
-use program::{KernelDefinitions, control_flow};
-use state::StateLayout;
+use planish_kernel::{Control, Flow, Program};
+use planish_lower::Plan;
+
+use crate::layers::Layers;
+use crate::routines::Function;
+use calls::CallWriter;
+use data::ConstData;
 
 /// Longer names are cut, to keep comments readable.
 const MAX_COMMENT: usize = 200;
 
+#[derive(Clone, Debug)]
 pub struct SourceParts {
     /// All that comes before the entry points.
     pub definitions: String,
@@ -28,33 +32,53 @@ pub struct SourceParts {
     /// Only a model with open sizes has it.
     pub output_shapes: Option<String>,
     pub run: String,
-    pub flash: Vec<Share>,
-    pub workspace_bytes: usize,
 }
 
-pub fn write(graph: &Graph, network: &Network, schedule: &Schedule, options: Options) -> SourceParts {
-    let (data, kernels) = Default::default();
-    let state = StateLayout::after(schedule.workspace_bytes, graph);
-    let mut writer = SourceWriter { network, schedule, state: &state, data, kernels };
-    let mut stages: Vec<_> =
-        schedule.stages.iter().enumerate().map(|(index, stage)| writer.stage(index, stage)).collect();
-    stages.extend(state.update());
-    let init = indented(&state.reset(&mut writer.data));
+/// `program` has the kernels of the steps that have no routine, and `sized` the instances for one size that are to be used.
+/// Also gives the bytes of `const` data, each with its layer.
+pub fn write(plan: &Plan, program: &Program, layers: &Layers, sized: &BTreeSet<Function>) -> (SourceParts, Vec<(Arc<str>, usize)>) {
+    let mut writer = CallWriter::new(plan, program, layers, sized);
+    let opening = program.sizing.as_ref().map(|call| writer.sizing(call)).map(|check| writer.shapes.opening(&check));
+    let mut statements = control_flow(&program.flow, &mut writer);
+    let output_shapes = opening.map(|opening| {
+        let closing = writer.shapes.closing();
+        statements = format!("{opening}\n{statements}\n{closing}");
+        indented(&format!("const int8_t *ram = (const int8_t *)workspace;\n(void)ram;\n{opening}\n{closing}"))
+    });
     let start = "int8_t *ram = (int8_t *)workspace;\n(void)inputs, (void)outputs, (void)ram;\n";
-    let run = indented(&format!("{start}\n{}", stages.join("\n")));
-    let SourceWriter {
-        data: ConstData { arrays, structs, shares, .. },
-        kernels: KernelDefinitions { text: kernels, .. },
-        ..
-    } = writer;
-    let library = library::definitions_for(&[&structs, &kernels, &run], options);
-    SourceParts {
-        definitions: [library, kernels, arrays, structs].concat(),
-        init,
-        output_shapes: None,
-        run,
-        flash: shares,
-        workspace_bytes: state.end(),
+    let run = indented(&format!("{start}\n{}", statements.trim_start()));
+    let init = indented(&first_state(&mut writer.data, &program.state));
+    let (ConstData { arrays, structs, shares, .. }, functions) = (writer.data, writer.functions.text);
+    let library = library::definitions_for(&[&functions, &structs, &run], plan.cpu.target().core);
+    (SourceParts { definitions: [library, functions, arrays, structs].concat(), init, output_shapes, run }, shares)
+}
+
+fn control_flow(flow: &Flow, writer: &mut CallWriter) -> String {
+    let statements = |control: &Control| match control {
+        Control::Calls(steps) => writer.run(steps.clone()),
+        Control::Loop { condition, flag, body } => {
+            let [condition, body] = [condition, body].map(|part| indented(&control_flow(part, writer)));
+            format!("for (;;) {{\n{condition}    if (!ram[{flag}])\n        break;\n{body}}}\n")
+        }
+        Control::Branch { flag, then, otherwise } => {
+            let [then, otherwise] = [then, otherwise].map(|part| indented(&control_flow(part, writer)));
+            format!("if (ram[{flag}]) {{\n{then}}} else {{\n{otherwise}}}\n")
+        }
+        Control::Require { flag, check } => format!("if (!ram[{flag}])\n    return {};\n", check.status as i32),
+    };
+    flow.0.iter().map(statements).collect()
+}
+
+/// The statement that puts the state at the start of the workspace.
+fn first_state(data: &mut ConstData, bytes: &[u8]) -> String {
+    match bytes.first() {
+        None => "(void)workspace;".into(),
+        Some(first) if bytes.iter().all(|byte| byte == first) => format!("memset(workspace, {first}, {});", bytes.len()),
+        Some(_) => {
+            data.array("uint8_t", "first_state", bytes.iter());
+            data.charge(&"state".into(), bytes.len());
+            format!("memcpy(workspace, first_state, {});", bytes.len())
+        }
     }
 }
 
@@ -67,104 +91,4 @@ fn comment(text: &str) -> String {
 
 fn indented(lines: &str) -> String {
     lines.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("    {line}\n") }).collect()
-}
-
-fn plus(pointer: &str, offset: usize) -> String {
-    if offset == 0 { pointer.to_owned() } else { format!("{pointer} + {offset}") }
-}
-
-struct SourceWriter<'a> {
-    network: &'a Network,
-    schedule: &'a Schedule,
-    state: &'a StateLayout<'a>,
-    data: ConstData,
-    kernels: KernelDefinitions,
-}
-
-impl SourceWriter<'_> {
-    fn stage(&mut self, index: usize, stage: &RowStage) -> String {
-        if let [id] = stage.layers[..] {
-            return match self.network.layers[id].steps {
-                1 => self.step(id, "0"),
-                steps => {
-                    format!("for (int32_t row = 0; row < {steps}; row++) {{\n{}}}\n", indented(&self.step(id, "row")))
-                }
-            };
-        }
-        let (turns, count) = (stage.turns.len(), stage.layers.len());
-        self.data.array("uint8_t", &format!("turns_{index}"), stage.turns.iter());
-        let mut cases = String::new();
-        for (position, &id) in stage.layers.iter().enumerate() {
-            let layer = &self.network.layers[id];
-            self.data.charge(&layer.name, layer.steps);
-            cases += &format!("case {position}:\n{}    break;\n", indented(&self.step(id, "row")));
-        }
-        let body = format!(
-            "int32_t which = turns_{index}[turn], row = rows[which]++;\n(void)row;\nswitch (which) {{\n{cases}}}\n"
-        );
-        format!(
-            "/* These layers take turns row by row, so that only a few rows between them are in memory. */\n\
-             for (int32_t turn = 0, rows[{count}] = {{0}}; turn < {turns}; turn++) {{\n{}}}\n",
-            indented(&body)
-        )
-    }
-
-    /// The statements of the step whose number is `row`.
-    fn step(&mut self, id: usize, row: &str) -> String {
-        match &self.network.layers[id].work {
-            Implementation::Routine(routine) => self.routine_call(id, routine, row),
-            Implementation::Generated(program) => self.generated(id, program, row),
-        }
-    }
-
-    /// A routine that slides a window finds its own rows. Any other is pointed at the one for its step.
-    fn pointer(&self, layer: &RowLayer, access: &RowAccess, row: &str) -> String {
-        let buffer = self.network.buffer(access);
-        let start = match self.network.buffers[buffer].home {
-            Home::Input(index) => {
-                self.state.input(index).map_or(format!("(const int8_t *)inputs[{index}]"), |at| plus("ram", at))
-            }
-            Home::Output(index) => {
-                self.state.output(index).map_or(format!("(int8_t *)outputs[{index}]"), |at| plus("ram", at))
-            }
-            Home::Workspace => plus("ram", self.schedule.places[buffer].start),
-        };
-        match (access.rows, self.schedule.kept_rows(self.network, access)) {
-            (Rows::Window(_) | Rows::AtStep(_), _) | (Rows::Each, 1) => start,
-            (Rows::Each, kept) if kept == layer.steps => format!("{start} + {row} * {}", access.row_bytes),
-            (Rows::Each, kept) => format!("{start} + {row} % {kept} * {}", access.row_bytes),
-        }
-    }
-
-    fn routine_call(&mut self, id: usize, routine: &Routine, row: &str) -> String {
-        let (layer, symbol) = (&self.network.layers[id], format!("layer_{id}"));
-        let kept_rows = self.schedule.kept_rows(self.network, &layer.reads[0]);
-        self.data.parameters(routine, &DataOwner { symbol: &symbol, layer: &layer.name, kept_rows });
-        let mut args = vec![format!("&{symbol}")];
-        args.extend((!layer.is_pointwise).then(|| row.to_owned()));
-        args.extend(layer.accesses().map(|access| self.pointer(layer, access, row)));
-        if routine.takes_scratch {
-            args.push(if layer.scratch.bytes == 0 { "NULL".into() } else { plus("ram", self.schedule.scratch[id]) });
-        }
-        format!("{}\n{}({});\n", comment(&layer.name), routine.function, args.join(", "))
-    }
-
-    fn generated(&mut self, id: usize, program: &Program, row: &str) -> String {
-        let (layer, scratch) = (&self.network.layers[id], self.schedule.scratch[id]);
-        let constants = program::constants(&mut self.data, program, &format!("constants_{id}"), &layer.name);
-        let [reads, writes] = [&layer.reads, &layer.writes]
-            .map(|accesses| accesses.iter().map(|access| self.pointer(layer, access, row)).collect::<Vec<_>>());
-        let start_of = |arg: &Region| match arg.space {
-            Space::Input(index) => reads[index].clone(),
-            Space::Output(index) => writes[index].clone(),
-            Space::Workspace => plus("ram", scratch),
-            Space::Constants => constants.clone(),
-            Space::InputShape(_) | Space::OutputShape(_) | Space::Status => {
-                unreachable!("the verifier refuses these in a program with fixed sizes")
-            }
-        };
-        control_flow(&program.flow, scratch, &mut |calls| {
-            self.kernels.calls(&program.kernels, &program.calls[calls], &start_of)
-        })
-    }
 }

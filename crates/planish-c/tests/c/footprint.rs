@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use planish_c::CModel;
-use planish_ir::{Padding, Rounding, Value, Window};
+use planish_ir::{DType, Padding, Rounding, Value, Window};
 use planish_kernel::Cpu;
 use planish_testbed::tool;
 
@@ -12,7 +12,7 @@ use crate::random::{Net, network};
 use crate::{compile, lower};
 
 fn source_of(net: Net, outputs: &[Value]) -> CModel {
-    compile(&lower(net.finish(outputs).0, Rounding::Tflm), Cpu::CortexM4, Rounding::Tflm)
+    compile(&lower(net.finish(outputs).0, Rounding::Tflm), Cpu::CortexM4)
 }
 
 fn same() -> Window {
@@ -38,8 +38,8 @@ fn a_residual_block_needs_a_few_rows_however_tall_its_image() {
 #[test]
 fn a_wide_branch_ends_before_the_next_begins() {
     let mut net = Net::new(2);
-    let x = net.input(&[1, 1, 10, 4]);
-    let wide = [0; 3].map(|_| net.conv(x, &[1, 1], same(), 1, 100));
+    let x = net.input(&[1, 1, 1, 4]);
+    let wide = [0; 3].map(|_| net.conv(x, &[1, 1], same(), 1, 1000));
     let outputs = wide.map(|wide| net.conv(wide, &[1, 1], same(), 1, 4));
     assert_eq!(source_of(net, &outputs).workspace_bytes, 1000);
 }
@@ -49,7 +49,7 @@ fn the_object_has_the_stated_constants_and_needs_only_mem_functions() {
     let folder = tempfile::tempdir().unwrap();
     let run = |program: &str, line: &str| tool(Command::new(program).args(line.split(' ')).current_dir(folder.path()));
     for (seed, rounding) in [(0, Rounding::Tflm), (1, Rounding::Fast), (2, Rounding::Tflm), (3, Rounding::Fast)] {
-        let source = compile(&lower(network(seed).0, rounding), Cpu::CortexM4, rounding);
+        let source = compile(&lower(network(seed, DType::I8).0, rounding), Cpu::CortexM4);
         fs::write(folder.path().join("net.c"), source.text("net")).unwrap();
         fs::write(folder.path().join("net.h"), crate::BARE_HEADER).unwrap();
         let Some(_) = run("arm-none-eabi-gcc", "-mcpu=cortex-m4 -std=c99 -c net.c") else { return };

@@ -9,7 +9,7 @@ mod random;
 mod scalars;
 mod state;
 
-use planish_c::{CModel, Options};
+use planish_c::CModel;
 use planish_ir::{Graph, Module, Rounding};
 use planish_kernel::Cpu;
 
@@ -17,9 +17,10 @@ use planish_kernel::Cpu;
 const BARE_HEADER: &str = "#include <stddef.h>\n#include <stdint.h>\n";
 
 fn lower(graph: Graph, rounding: Rounding) -> Module {
-    planish_opt::lower(&graph.into(), rounding, &mut planish_opt::Driver::default()).unwrap()
+    let options = planish_opt::Options { rounding, saves_memory: true, ..Default::default() };
+    planish_opt::lower_with(&graph.into(), &options, &mut planish_opt::Driver::default()).unwrap()
 }
 
-fn compile(lowered: &Module, cpu: Cpu, rounding: Rounding) -> CModel {
-    planish_c::compile(lowered.main(), Options { cpu, rounding }).unwrap()
+fn compile(lowered: &Module, cpu: Cpu) -> CModel {
+    planish_c::compile(lowered.main(), cpu).unwrap()
 }

@@ -1,8 +1,7 @@
 //! Open sizes, where `size_t` has 64 bits and where it has 32.
 
-use planish_c::{Options, compile};
-use planish_ir::Rounding;
-use planish_kernel::{Cpu, Shaped, Status};
+use planish_c::compile;
+use planish_kernel::{Shaped, Status};
 use planish_testbed::Board;
 
 const HISTORY: &str = r#"pir 2
@@ -28,8 +27,8 @@ fn state_grows_until_it_is_full() {
         Ok(two_rows(&[1, 3, 4, 5, 2, 6, 7, 8])),
         Err(Status::StateFull as i32),
     ];
-    for (board, cpu) in [(Board::Host, Cpu::Generic), (Board::CortexM4, Cpu::CortexM4)] {
-        let source = compile(module.main(), Options { cpu, rounding: Rounding::Tflm }).unwrap();
+    for (cpu, board) in Board::FOR_EACH_CORE {
+        let source = compile(module.main(), cpu).unwrap();
         if let Some(results) = board.run_shaped(&[(source, runs.to_vec())]) {
             assert_eq!(results[0], expected, "{board:?}");
         }

@@ -14,16 +14,21 @@ pub struct Net {
     pub rng: SmallRng,
     pub builder: Builder,
     pub inputs: Vec<Tensor>,
-    is_float: bool,
+    /// Of the activations.
+    dtype: DType,
 }
 
 fn int8(scale: f32, zero_point: i32) -> Elem {
     Elem::quantized(DType::I8, Quant::per_tensor(scale, zero_point).unwrap())
 }
 
+fn int16(scale: f32) -> Elem {
+    Elem::quantized(DType::I16, Quant::per_tensor(scale, 0).unwrap())
+}
+
 impl Net {
     pub fn new(seed: u64) -> Net {
-        Net { rng: SmallRng::seed_from_u64(seed), builder: Builder::new("main"), inputs: Vec::new(), is_float: false }
+        Net { rng: SmallRng::seed_from_u64(seed), builder: Builder::new("main"), inputs: Vec::new(), dtype: DType::I8 }
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -43,10 +48,12 @@ impl Net {
     }
 
     fn activation(&mut self) -> Elem {
-        if self.is_float {
-            return DType::F32.into();
+        let scale = self.rng.random_range(0.02..0.05);
+        match self.dtype {
+            DType::I8 => int8(scale, self.pick(&[-128, -30, 0, 9, 50])),
+            DType::I16 => int16(scale / 256.0),
+            other => other.into(),
         }
-        int8(self.rng.random_range(0.02..0.05), self.pick(&[-128, -30, 0, 9, 50]))
     }
 
     fn scaled(&mut self, op: Op, inputs: &[Value]) -> Value {
@@ -55,7 +62,11 @@ impl Net {
     }
 
     pub fn input(&mut self, dims: &[usize]) -> Value {
-        let tensor = if self.is_float { self.floats(dims, 2.0) } else { self.bytes(dims) };
+        let tensor = match self.dtype {
+            DType::I8 => self.bytes(dims),
+            DType::I16 => Tensor::new(dims, (0..dims.iter().product()).map(|_| self.rng.random::<i16>()).collect()),
+            _ => self.floats(dims, 2.0),
+        };
         let elem = self.activation();
         self.inputs.push(tensor);
         self.builder.input("x", Type::new(elem, dims)).unwrap()
@@ -64,14 +75,16 @@ impl Net {
     /// Weights are scaled so that results neither saturate nor vanish.
     fn weighted(&mut self, op: Op, x: Value, dims: &[usize]) -> Value {
         let (filters, size) = (dims[0], dims[1..].iter().product::<usize>());
-        if self.is_float {
+        if self.dtype.is_float() {
             let constants = [self.floats(dims, 1.5 / (size as f32).sqrt()), self.floats(&[filters], 0.5)];
             let [weights, biases] = constants.map(|tensor| self.builder.add_constant(tensor));
             let count = self.pick(&[2, 3, 3]);
             return self.scaled(op, &[x, weights, biases][..count]);
         }
-        let scales =
-            (0..filters).map(|_| self.rng.random_range(0.003..0.012) / (size as f32).sqrt()).collect::<Vec<_>>();
+        // Now and then a filter is dead, or so loud that its factor is above 1.
+        let odd_one = self.pick(&[1.0, 1.0, 1.0, 1.0, 1.0, 1e-12, 1e3]);
+        let mut scales: Vec<f32> = (0..filters).map(|_| self.rng.random_range(0.003..0.012) / (size as f32).sqrt()).collect();
+        scales[filters - 1] *= if filters > 1 { odd_one } else { 1.0 };
         let quant = match self.rng.random_bool(0.7) {
             true => Quant::per_axis(0, scales, vec![0; filters]),
             false => Quant::per_tensor(scales[0], 0),
@@ -79,7 +92,11 @@ impl Net {
         let (weights, quant) = (self.bytes(dims), quant.unwrap());
         let mut inputs = vec![x, self.builder.add_quantized_constant(weights, quant.clone()).unwrap()];
         if self.rng.random_bool(0.8) {
-            let biases = Tensor::vector((0..filters).map(|_| self.rng.random_range(-3000..3000i32)).collect());
+            let biases = (0..filters).map(|_| self.rng.random_range(-3000..3000i32));
+            let biases = match self.dtype {
+                DType::I8 => Tensor::vector(biases.collect()),
+                _ => Tensor::vector(biases.map(|bias| i64::from(bias) << 8).collect()),
+            };
             inputs.push(self.builder.add_quantized_constant(biases, quant).unwrap());
         }
         self.scaled(op, &inputs)
@@ -114,10 +131,10 @@ impl Net {
 
     fn layer(&mut self, x: Value) -> Value {
         let dims = self.dims(x);
-        let (rank, channels, filters) = (dims.len() - 2, dims[dims.len() - 1], self.pick(&[1, 3, 4, 6, 8, 16]));
+        let (rank, channels, filters) = (dims.len() - 2, dims[dims.len() - 1], self.pick(&[1, 3, 4, 6, 8, 16, 21]));
         let same = Window { padding: Padding::Same, ..Window::unit(rank) };
         let ((taps, window), (pool, pool_window)) = (self.window(x, true), self.window(x, false));
-        match self.rng.random_range(0..14) {
+        match self.rng.random_range(0..18) {
             0..=2 => self.conv(x, &taps, window, 1, filters),
             3 => self.conv(x, &vec![1; rank], same, 1, filters),
             4 | 5 => {
@@ -132,11 +149,33 @@ impl Net {
             8 => self.builder.push(Op::MaxPool { kernel: pool, window: pool_window }, &[x]).unwrap(),
             9 => self.builder.push(Op::AvgPool { kernel: pool, window: pool_window }, &[x]).unwrap(),
             10 => self.weighted(Op::Dense { input_zero_point: 0 }, x, &[filters, channels]),
-            // The rest have no routine.
-            11 => self.scaled(Op::Unary(UnaryOp::Tanh), &[x]),
+            11 if self.dtype != DType::I16 => self.scaled(Op::Unary(UnaryOp::Tanh), &[x]),
             12 => self.scaled(Op::Binary(BinaryOp::Mul), &[x, x]),
-            _ => self.builder.push(Op::Concat { axis: 1 }, &[x, x]).unwrap(),
+            13 => self.builder.push(Op::Concat { axis: 1 }, &[x, x]).unwrap(),
+            14 if channels.is_multiple_of(2) => self.conv(x, &taps, window, 2, 2 * filters),
+            15 if dims[1] < 20 => self.upsampled(x),
+            _ => {
+                let deeper = self.conv(x, &taps, same, 1, filters);
+                self.joined(x, deeper)
+            }
         }
+    }
+
+    /// Each row twice.
+    pub fn upsampled(&mut self, x: Value) -> Value {
+        let mut dims = self.dims(x);
+        let (rows, rest) = (dims[1], dims[2..].iter().product());
+        let apart = self.builder.push(Op::Reshape { shape: [rows, 1, rest].into() }, &[x]).unwrap();
+        let twice = self.builder.push(Op::Broadcast { shape: [rows, 2, rest].into() }, &[apart]).unwrap();
+        dims[1] *= 2;
+        self.builder.push(Op::Reshape { shape: dims[..].into() }, &[twice]).unwrap()
+    }
+
+    /// The channels of both.
+    pub fn joined(&mut self, a: Value, b: Value) -> Value {
+        let elem = self.builder.ty(b).elem();
+        let a = if self.dtype.is_float() { a } else { self.builder.push_as(Op::Quantize, &[a], elem).unwrap() };
+        self.builder.push(Op::Concat { axis: self.dims(a).len() - 1 }, &[a, b]).unwrap()
     }
 
     /// Sums over all pixels in one way or another, and classifies.
@@ -153,7 +192,12 @@ impl Net {
     }
 
     pub fn softmax(&mut self, x: Value, beta: f32) -> Value {
-        let elem = if self.is_float { DType::F32.into() } else { int8(1.0 / 256.0, -128) };
+        let elem = match self.dtype {
+            DType::I8 => int8(1.0 / 256.0, -128),
+            // That of 16 bits goes through floats, whose last bits are not settled.
+            DType::I16 => return x,
+            other => other.into(),
+        };
         self.builder.push_as(Op::Softmax { beta: beta.into() }, &[x], elem).unwrap()
     }
 
@@ -165,15 +209,8 @@ impl Net {
     }
 }
 
-pub fn network(seed: u64) -> (Graph, Vec<Tensor>) {
-    grow(Net::new(seed), seed)
-}
-
-pub fn float_network(seed: u64) -> (Graph, Vec<Tensor>) {
-    grow(Net { is_float: true, ..Net::new(seed) }, seed)
-}
-
-fn grow(mut net: Net, seed: u64) -> (Graph, Vec<Tensor>) {
+pub fn network(seed: u64, dtype: DType) -> (Graph, Vec<Tensor>) {
+    let mut net = Net { dtype, ..Net::new(seed) };
     let [height, width, channels] = [[9, 16, 23], [1, 6, 11], [1, 3, 8]].map(|sizes| net.pick(&sizes));
     let dims = if seed % 6 == 5 { vec![1, height, channels] } else { vec![1, height, width, channels] };
     let mut values = vec![net.input(&dims)];

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use planish_ir::{BinaryOp, Builder, DType, Op, Rounding, Tensor, Type};
+use planish_ir::{BinaryOp, Builder, DType, Op, Tensor, Type};
 use planish_kernel::Cpu;
 use planish_testbed::tool;
 
@@ -32,7 +32,7 @@ fn state_changes_all_at_once_and_init_resets_it() {
     let sum = builder.push(Op::Binary(BinaryOp::Add), &[a, b]).unwrap();
     [("y", a), ("next a", b), ("next b", sum)].into_iter().for_each(|(name, value)| builder.output(name, value));
     builder.set_state(vec![Tensor::vector(vec![0i32]), Tensor::vector(vec![1i32])]);
-    let source = crate::compile(&builder.finish().unwrap().into(), Cpu::Generic, Rounding::Tflm);
+    let source = crate::compile(&builder.finish().unwrap().into(), Cpu::Generic);
     assert!(source.inputs.is_empty() && source.outputs.len() == 1 && source.workspace_bytes <= 64);
 
     let folder = tempfile::tempdir().unwrap();

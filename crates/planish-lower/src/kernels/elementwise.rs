@@ -2,7 +2,7 @@
 
 use crate::{Extent, Spec};
 use planish_ir::Size;
-use planish_kernel::Builder;
+use planish_kernel::{Builder, Goal};
 
 use crate::kernels::cursor::{Axis, Blocks, Cursor, collapse};
 use crate::kernels::store::{Site, store};
@@ -49,7 +49,7 @@ fn cover(b: &mut Builder, spec: &Spec, start: &Cursor, axes: &[Axis]) {
     let is_scalar = spec.formula.is_scalar() || gathers_in_vain;
     let width = if is_scalar { 1 } else { Site::widest(b, spec, &inner, 0..spec.args.len()) };
     // Four vectors of bytes fill one register. C is compiled for size.
-    let block = if b.lanes() == 1 { 1 } else { 4 * width };
+    let block = if b.cpu().target().goal == Goal::Memory { width } else { 4 * width };
     start.nest(b, &outer, |b, at| {
         at.blocks(b, &inner, Blocks::Full(block), |b, at, elements| {
             store(b, Site::run(spec, &inner, at, elements, width).into_iter().map(|site| (site, None)));

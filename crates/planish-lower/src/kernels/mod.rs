@@ -32,7 +32,7 @@ mod winograd;
 use std::collections::HashMap;
 
 use crate::plan::symbols::{SLOT_BYTES, Sizing};
-use crate::{Anchor, BufferId, DepthwiseSum, Home, Plan, Spec, Step, View, WindowOp};
+use crate::{Anchor, BufferId, DepthwiseSum, Formula, Home, Plan, Spec, Step, View, WindowOp};
 use planish_ir::{Symbol, Tensor};
 use planish_kernel::{Builder, Call, Cpu, Kernel, Program, Region, Space};
 
@@ -47,14 +47,22 @@ use window::Slider;
 pub(crate) use window::quad_storage;
 
 pub fn generate(plan: &Plan) -> Program {
+    generate_only(plan, &|_| true)
+}
+
+/// For a back end with routines of its own. The call of a step whose index is not `wanted` does nothing.
+pub fn generate_only(plan: &Plan, wanted: &dyn Fn(usize) -> bool) -> Program {
     let mut kernels = Vec::new();
     let mut known: HashMap<Spec, usize> = HashMap::new();
     let mut constants = Constants { plan, bytes: Vec::new(), placed: HashMap::new() };
     let mut calls = Vec::new();
-    for step in &plan.steps {
+    let (anchor, formula) = (Anchor::Assign(Vec::new()), Formula::default());
+    let idle = Step::new("".into(), Spec { dims: Vec::new(), args: Vec::new(), anchor, formula }, Vec::new(), 0);
+    for (index, step) in plan.steps.iter().enumerate() {
+        let step = if wanted(index) { step } else { &idle };
         let symbols = step.spec.symbols();
         let kernel = *known.entry(with_numbered_symbols(&step.spec, &symbols)).or_insert_with(|| {
-            kernels.push(kernel_for(&step.spec, plan.cpu));
+            kernels.push(kernel_for(&step.spec, Builder::new(plan.cpu)));
             kernels.len() - 1
         });
         let views = step.args.iter().copied().chain(symbols.iter().map(|symbol| plan.table.place_of(symbol)));
@@ -113,8 +121,14 @@ fn sizing_call(plan: &Plan, Sizing { inputs, outputs, lengths, .. }: &Sizing, ke
     Call { kernel, args, layer: "sizes".into(), macs: 0, is_integer: false, task: None }
 }
 
-fn kernel_for(spec: &Spec, cpu: Cpu) -> Kernel {
-    let mut builder = Builder::new(cpu);
+/// A second kernel for a step of a plan of one lane, with so many. A step has one if its arguments suit any number of lanes.
+pub fn widened(spec: &Spec, cpu: Cpu, lanes: usize) -> Option<Kernel> {
+    let has_any_width =
+        matches!(spec.anchor, Anchor::Elementwise | Anchor::Reduce { .. } | Anchor::Window { op: WindowOp::Max, .. });
+    (has_any_width && !spec.formula.is_scalar()).then(|| kernel_for(spec, Builder::with_lanes(cpu, lanes)))
+}
+
+fn kernel_for(spec: &Spec, mut builder: Builder) -> Kernel {
     let b = &mut builder;
     sizes::load_symbols(b, spec);
     match &spec.anchor {
@@ -129,6 +143,7 @@ fn kernel_for(spec: &Spec, cpu: Cpu) -> Kernel {
         Anchor::WinogradInput(winograd) => winograd::input(b, spec, *winograd),
         Anchor::WinogradOutput(winograd) => winograd::output(b, spec, *winograd),
         Anchor::Window { op, axes, dtype, ring } => match *op {
+            WindowOp::Convolution(layer) => window::convolution(b, Slider::new(spec, axes, *ring), *dtype, layer),
             WindowOp::Depthwise { zero_point, sum: DepthwiseSum::Quads(_) } => {
                 window::depthwise_quads(b, Slider::new(spec, axes, *ring), zero_point)
             }

@@ -3,7 +3,7 @@
 use crate::kernels::sizes::evaluate;
 use crate::{Extent, Formula, Spec};
 use planish_ir::{DType, ReduceOp, Size};
-use planish_kernel::{Binary, Builder, Op, Type, Value};
+use planish_kernel::{Binary, Builder, Goal, Op, Type, Value};
 
 use crate::kernels::cursor::{Axis, Blocks, Cursor, collapse};
 use crate::kernels::formula;
@@ -30,7 +30,7 @@ pub fn generate(b: &mut Builder, spec: &Spec, op: ReduceOp, rank: usize, source:
     }
     let inner = kept.pop().unwrap_or_else(|| Axis::single(spec));
     let width = if is_scalar { 1 } else { Site::widest(b, spec, &inner, 0..spec.args.len()) };
-    let block = if width == 1 { 1 } else { 2 * CHAINS * width };
+    let block = if width == 1 || b.cpu().target().goal == Goal::Memory { width } else { 2 * CHAINS * width };
     start.nest(b, &kept, |b, at| {
         at.blocks(b, &inner, Blocks::Full(block), |b, at, elements| {
             reduction.one_for_each_lane(b, at, &reduced, &inner, elements, width)

@@ -11,8 +11,12 @@
 //! ```
 //!
 //! The graph is walked backwards, and a node joins the group of its readers if they are all in the same one.
+//!
+//! Where code must be small, all layers of one kind share a routine, which knows only requantization and clamps. So their
+//! groups end there, and the rest works in place on each row.
 
 use planish_ir::{DType, Def, Graph, Node, Op, Value};
+use planish_kernel::Goal;
 
 use crate::plan::inline::inlined;
 use crate::plan::spec::is_scalar_op;
@@ -77,8 +81,11 @@ impl<'g> FusedGroup<'g> {
 }
 
 /// The groups of a graph, in an order in which they can run.
-pub fn groups(graph: &Graph) -> Vec<FusedGroup<'_>> {
+pub(crate) fn groups(graph: &Graph, goal: Goal) -> Vec<FusedGroup<'_>> {
     let mut grouping = Grouping::new(graph);
+    if goal == Goal::Memory {
+        graph.nodes().iter().filter(|node| graph.is_node_static(node)).for_each(|node| grouping.end_early(node));
+    }
     // Of two layers that meet in an add, one must be stored. It keeps its own requantization, to be stored narrow.
     let (_, refused) = grouping.sweep();
     for anchor in refused {
@@ -93,6 +100,8 @@ struct Grouping<'g> {
     /// The nodes that read each value.
     readers: Vec<Vec<usize>>,
     stored: Vec<bool>,
+    /// The results that join their layer even if they take 64 bits.
+    is_requantizing: Vec<bool>,
     /// For each node, those that it computes for itself. `None` for one whose every reader does that.
     inlined: Vec<Option<Vec<&'g Node>>>,
 }
@@ -127,7 +136,45 @@ impl<'g> Grouping<'g> {
             }
             all_inlined[index] = Some(own);
         }
-        Grouping { graph, readers, stored, inlined: all_inlined }
+        Grouping { graph, readers, stored, is_requantizing: vec![false; graph.value_count()], inlined: all_inlined }
+    }
+
+    /// Ends the group of a layer that has a routine after its requantization and its clamps.
+    fn end_early(&mut self, layer: &Node) {
+        let mut end = layer.result();
+        match layer.op {
+            Op::Conv { .. } | Op::Dense { .. } => {
+                let requantization = self.requantization(end);
+                requantization.iter().for_each(|value| self.is_requantizing[value.index()] = true);
+                end = requantization.last().copied().unwrap_or(end);
+                let may_clamp = self.graph.ty(end).dtype != DType::I32;
+                while let Some(clamp) = self.follower(end).filter(|node| may_clamp && matches!(node.op, Op::Clamp { .. })) {
+                    end = clamp.result();
+                }
+            }
+            Op::IntegerSoftmax { .. } => {}
+            _ => return,
+        }
+        self.stored[end.index()] = true;
+    }
+
+    /// The values on the way from integer sums to a narrower type: by a rescale, or in 64 bits. There may be no such way.
+    fn requantization(&self, sums: Value) -> Vec<Value> {
+        let is_start = |node: &&Node| matches!(node.op, Op::Rescale { .. } | Op::Cast { dtype: DType::I64 });
+        let is_long = |node: &&Node| self.graph.ty(node.result()).dtype == DType::I64;
+        let next = |node: &&'g Node| Some(*node).filter(is_long).and_then(|node| self.follower(node.result()));
+        let first = self.follower(sums).filter(is_start);
+        let values: Vec<Value> = std::iter::successors(first, next).take(MAX_MEMBERS / 2).map(Node::result).collect();
+        let is_narrow = |&value: &Value| matches!(self.graph.ty(value).dtype, DType::I8 | DType::U8 | DType::I16);
+        if self.graph.ty(sums).dtype == DType::I32 && values.last().is_some_and(is_narrow) { values } else { Vec::new() }
+    }
+
+    /// The only reader of a value, if it is elementwise and reads nothing else but constants.
+    fn follower(&self, value: Value) -> Option<&'g Node> {
+        let [reader] = self.readers[value.index()][..] else { return None };
+        let reader = &self.graph.nodes()[reader];
+        let reads_constants = reader.inputs[1..].iter().all(|&input| self.graph.constant(input).is_some());
+        (!self.stored[value.index()] && reads_constants && self.is_pointwise_use(value, reader)).then_some(reader)
     }
 
     /// Walks backwards, so that each node can join its readers. Also gives the anchors that found another in place.
@@ -189,7 +236,8 @@ impl<'g> Grouping<'g> {
     }
 
     fn is_scalar(&self, node: &Node) -> bool {
-        node.inputs.iter().chain(&node.results).any(|&value| is_scalar_op(&node.op, self.graph.ty(value).dtype))
+        let is_scalar = |&value: &Value| is_scalar_op(&node.op, self.graph.ty(value).dtype);
+        !self.is_requantizing[node.result().index()] && node.inputs.iter().chain(&node.results).any(is_scalar)
     }
 
     /// The last of the narrowest values that depend on nothing but an anchor's result and constants.

@@ -38,6 +38,7 @@ pub(crate) struct WeightedOp<'g> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum KernelKind {
     Contraction(Scheme),
+    Convolution,
     Depthwise(DepthwiseSum),
 }
 
@@ -67,9 +68,14 @@ impl<'g> WeightedOp<'g> {
         let scales = node.inputs.get(3).and_then(|&scales| graph.constant(scales));
         let is_depthwise = groups > 1 && groups == w[0] && w[w.len() - 1] == 1;
         let is_compact = compact_layers.contains(&*node.name);
+        let is_open = !graph.is_node_static(node);
         let kind = match filter {
             Some(steps) if let Some(scales) = scales => {
                 KernelKind::Contraction(Scheme::scaled(steps.dtype(), w[w.len() - 1] / scales.dims()[1]))
+            }
+            Some(_) if cpu.target().goal == Goal::Memory && !(is_depthwise || is_open || is_tied(graph, node)) => {
+                bias = None;
+                KernelKind::Convolution
             }
             Some(filter) if filter.dtype() == DType::F32 && !is_depthwise => {
                 KernelKind::Contraction(Scheme::for_floats(cpu, &w, groups))
@@ -97,7 +103,6 @@ impl<'g> WeightedOp<'g> {
             }
             _ => KernelKind::Contraction(Scheme::Plain),
         };
-        let is_open = !graph.is_node_static(node);
         Some(WeightedOp { kind, axes, groups, is_open, dtype, zero_point, loose_zero: 0, filter, bias, scales })
     }
 
@@ -134,7 +139,7 @@ impl<'g> WeightedOp<'g> {
                 LayoutConstraint::stored_as(Storage { elem: Elem::F32, offset: -self.zero_point })
             }
             KernelKind::Depthwise(DepthwiseSum::Quads(storage)) => LayoutConstraint::stored_as(storage),
-            KernelKind::Depthwise(_) => LayoutConstraint::default(),
+            KernelKind::Depthwise(_) | KernelKind::Convolution => LayoutConstraint::default(),
             KernelKind::Contraction(scheme) => {
                 let may_use_winograd =
                     self.axes.iter().map(|axis| (axis.kernel, axis.stride, axis.dilation)).eq([(3, 1, 1); 2]);
@@ -153,6 +158,14 @@ impl<'g> WeightedOp<'g> {
             }
         }
     }
+}
+
+/// Whether a layer's large float weights are a table too. Only a contraction shares its copy with the lookups.
+fn is_tied(graph: &Graph, layer: &Node) -> bool {
+    let weights = layer.inputs[1];
+    let is_large = |filter: &Tensor| filter.dtype().is_float() && filter.len() >= MIN_NARROW_WEIGHTS;
+    let looks_up = |node: &Node| matches!(node.op, Op::Gather { .. }) && node.inputs[0] == weights;
+    graph.constant(weights).is_some_and(is_large) && graph.nodes().iter().any(looks_up)
 }
 
 /// A bound on every partial sum of an integer layer.

@@ -10,7 +10,7 @@
 use std::collections::BTreeSet;
 
 use planish_ir::{Graph, Op, Size, Value};
-use planish_kernel::Cpu;
+use planish_kernel::{Cpu, Goal};
 
 use crate::plan::layer::WeightedOp;
 use crate::plan::strided_view::{Halo, StridedView};
@@ -90,7 +90,7 @@ pub(crate) fn preferences(graph: &Graph, cpu: Cpu, compact_layers: &BTreeSet<Str
     for (index, port) in graph.outputs().iter().enumerate() {
         preferences[port.value.index()].join(LayoutPreference::Output(index));
     }
-    let data_sizes = graph.data_symbols();
+    let (data_sizes, uses) = (graph.data_symbols(), graph.use_counts());
     for node in graph.nodes().iter().rev() {
         let whole = node.result();
         let preference = match (&node.op, WeightedOp::of(graph, node, cpu, compact_layers)) {
@@ -114,7 +114,10 @@ pub(crate) fn preferences(graph: &Graph, cpu: Cpu, compact_layers: &BTreeSet<Str
             (Op::Concat { axis }, _) => {
                 for (&part, start) in node.inputs.iter().zip(concat_starts(graph, &node.inputs, *axis)) {
                     // A single column of a wider tensor would leave its producer no dense rows.
-                    if dims_of(graph, part).last().is_some_and(|row| row.most() > 1) {
+                    let has_rows = dims_of(graph, part).last().is_some_and(|row| row.most() > 1);
+                    // A skip connection would hold the room of the whole from the start.
+                    let wastes_memory = cpu.target().goal == Goal::Memory && uses[part.index()] > 1;
+                    if has_rows && !wastes_memory {
                         preferences[part.index()].join(LayoutPreference::Within { whole, start });
                     }
                 }

@@ -2,6 +2,7 @@
 
 pub mod arena;
 mod batch;
+pub(crate) mod check;
 pub(crate) mod compact;
 mod control;
 pub mod fuse;
@@ -15,6 +16,7 @@ pub(crate) mod steps;
 pub(crate) mod strided_view;
 pub(crate) mod symbols;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use planish_ir::{ScaledWeights, Size, Tensor};
@@ -112,6 +114,38 @@ pub struct Step {
     pub macs: u64,
     /// As [`Call::task`](planish_kernel::Call::task).
     pub task: Option<usize>,
+    pub band: Option<Band>,
+}
+
+/// What a step is a part of, if it is one of those that take turns a few rows at a time.
+#[derive(Clone, Debug)]
+pub struct Band {
+    /// The steps that take turns, each as it was before it was cut. All their bands share this one list.
+    pub stage: Arc<[Step]>,
+    pub position: usize,
+    /// Along the axis that was cut.
+    pub rows: Range<usize>,
+    /// For each argument that the stage writes, the bytes of the whole tensor that this band may touch.
+    pub spans: Vec<(usize, Range<usize>)>,
+}
+
+impl Band {
+    pub fn whole(&self) -> &Step {
+        &self.stage[self.position]
+    }
+}
+
+impl Step {
+    pub(crate) fn new(name: Arc<str>, spec: Spec, args: Vec<View>, macs: u64) -> Step {
+        Step { name, spec, args, macs, task: None, band: None }
+    }
+
+    /// The arguments that lie in rings, each with its [span](Band::spans).
+    pub(crate) fn ring_spans(&self) -> impl Iterator<Item = &(usize, Range<usize>)> {
+        self.band.iter().flat_map(move |band| {
+            band.spans.iter().filter(move |(arg, _)| self.args[*arg].buffer != band.whole().args[*arg].buffer)
+        })
+    }
 }
 
 impl Plan {

@@ -36,6 +36,7 @@ impl Display for Spec {
             }
             Anchor::Window { op, axes, .. } => {
                 let kind = match op {
+                    WindowOp::Convolution(_) => "convolution",
                     WindowOp::Depthwise { sum: DepthwiseSum::Quads(_), .. } => "depthwise quads",
                     WindowOp::Depthwise { .. } => "depthwise",
                     WindowOp::Max => "max pool",
@@ -119,22 +120,6 @@ fn plus(text: String, addend: i32) -> String {
         0 => text,
         1.. => format!("{text} + {addend}"),
         _ => format!("{text} - {}", addend.unsigned_abs()),
-    }
-}
-
-impl Term {
-    fn operands(&self) -> Vec<usize> {
-        match *self {
-            Term::Anchor | Term::Arg(_) | Term::Integer(_) | Term::Float(_) => Vec::new(),
-            Term::Apply(_, ref operands) => operands.clone(),
-            Term::MulAdd(operands) => operands.to_vec(),
-            Term::Lookup { index, .. } => vec![index],
-            Term::Rescale { input, by, .. } => match by {
-                Multiplier::Float { scale, .. } => vec![input, scale],
-                Multiplier::Fraction { multiplier, shift } => vec![input, multiplier, shift],
-                Multiplier::Fixed { multiplier, exponent } => vec![input, multiplier, exponent],
-            },
-        }
     }
 }
 

@@ -44,9 +44,18 @@ impl Access {
 }
 
 impl Spec {
+    /// The argument that the step uses only while it runs.
+    pub fn scratch(&self) -> Option<usize> {
+        match self.anchor {
+            Anchor::Attention(_) => Some(SCRATCH),
+            Anchor::Window { op: WindowOp::Convolution(convolution), .. } => convolution.patches,
+            _ => None,
+        }
+    }
+
     /// The arguments that the step writes.
-    pub(crate) fn written(&self) -> &'static [usize] {
-        if let Anchor::Attention(_) = self.anchor { &[OUTPUT, SCRATCH] } else { &[OUTPUT] }
+    pub(crate) fn written(&self) -> impl Iterator<Item = usize> + use<> {
+        [OUTPUT].into_iter().chain(self.scratch())
     }
 
     /// Every size that may be open.
@@ -330,9 +339,23 @@ pub enum Weights {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WindowOp {
+    Convolution(Convolution),
     Depthwise { zero_point: i32, sum: DepthwiseSum },
     Max,
     Average,
+}
+
+/// A convolution or a dense layer where memory is scarce. Unlike a [`Contraction`] it needs no halo, and can read a ring.
+///
+/// [`WEIGHTS`] is the filter as the graph has it, and the formula adds the bias.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Convolution {
+    pub zero_point: i32,
+    pub groups: usize,
+    /// The input channels of one group.
+    pub depth: usize,
+    /// The argument in which a back end may put the inputs of a tile of pixels side by side, if they do not lie so.
+    pub patches: Option<usize>,
 }
 
 /// How a depthwise layer multiplies and adds.
@@ -399,7 +422,38 @@ pub enum Multiplier {
     },
 }
 
+impl Term {
+    /// The earlier terms that it reads.
+    pub(crate) fn operands_mut(&mut self) -> Vec<&mut usize> {
+        match self {
+            Term::Anchor | Term::Arg(_) | Term::Integer(_) | Term::Float(_) => Vec::new(),
+            Term::Apply(_, operands) => operands.iter_mut().collect(),
+            Term::MulAdd(operands) => operands.iter_mut().collect(),
+            Term::Lookup { index, .. } => vec![index],
+            Term::Rescale { input, by, .. } => match by {
+                Multiplier::Float { scale, .. } => vec![input, scale],
+                Multiplier::Fraction { multiplier, shift } => vec![input, multiplier, shift],
+                Multiplier::Fixed { multiplier, exponent } => vec![input, multiplier, exponent],
+            },
+        }
+    }
+
+    pub(crate) fn operands(&self) -> Vec<usize> {
+        self.clone().operands_mut().into_iter().map(|operand| *operand).collect()
+    }
+}
+
 impl Formula {
+    /// This formula, and then `next` with this one's result in the place of its anchor.
+    pub(crate) fn then(mut self, next: &Formula) -> Formula {
+        let (anchor, mut places) = (self.terms.len() - 1, Vec::new());
+        for (mut term, dtype) in next.terms.iter().cloned() {
+            term.operands_mut().into_iter().for_each(|operand| *operand = places[*operand]);
+            places.push(if term == Term::Anchor { anchor } else { self.push(term, dtype) });
+        }
+        self
+    }
+
     pub(crate) fn push(&mut self, term: Term, dtype: DType) -> usize {
         self.terms.push((term, dtype));
         self.terms.len() - 1
@@ -412,6 +466,11 @@ impl Formula {
     /// The arguments whose elements it reads.
     pub(crate) fn args(&self) -> impl Iterator<Item = usize> + Clone {
         self.terms.iter().filter_map(|(term, _)| if let Term::Arg(arg) = term { Some(*arg) } else { None })
+    }
+
+    /// Whether it reads an argument in any way.
+    pub(crate) fn reads(&self, arg: usize) -> bool {
+        self.terms.iter().any(|(term, _)| matches!(*term, Term::Arg(own) | Term::Lookup { table: own, .. } if own == arg))
     }
 
     pub fn dtype(&self) -> DType {

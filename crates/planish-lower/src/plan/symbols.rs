@@ -92,6 +92,6 @@ impl Plan {
         let count = if let Anchor::Sizes(sizes) = &anchor { sizes.len() } else { 1 };
         let (views, args) = args.into_iter().unzip();
         let spec = Spec { dims: vec![count.into()], args, anchor, formula: Formula::default() };
-        self.steps.push(Step { name: name.clone(), spec, args: views, macs: 0, task: None });
+        self.steps.push(Step::new(name.clone(), spec, views, 0));
     }
 }

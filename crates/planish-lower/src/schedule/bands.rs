@@ -1,18 +1,13 @@
-//! Runs a chain of layers a few rows at a time, which is known as *line buffering* or depth-first execution.
+//! Finds the chains of layers that are faster if they [take turns](super::band_order) a few rows at a time.
 //!
-//! A depthwise layer does little work for each byte, so it waits for memory if its input is larger than the cache. But one
-//! row of its result needs only a few rows of that input. So the layers take turns, and each tensor between them shrinks to
-//! a ring of rows. Nothing is computed twice and nothing is copied. For a 1x1 layer `A` before a 3x3 layer `B` with padding:
-//!
-//! ```text
-//! A0 A1 B0   A2 B1   A3 B2   ..      B1 reads rows 0 to 2; then A3 takes the place of row 0 in a ring of 3
-//! ```
+//! A depthwise layer does little work for each byte, so it waits for memory if its input is larger than the cache. If the
+//! layers around it take turns, the tensors between them shrink to rings that stay there.
 
 use std::ops::Range;
 
-use planish_ir::{DType, Tensor};
-
-use super::part::{ROWS, fixed, open, part};
+use super::band_order::{BandOrder, Cut, CutStep};
+use super::part::{ROWS, fixed, open};
+use super::ring;
 use crate::plan::strided_view::StridedView;
 use crate::*;
 
@@ -85,7 +80,12 @@ pub fn extends(plan: &Plan, uses: &[usize], chain: &[Step], step: &Step) -> bool
 /// The rings and weights of a chain whose last step takes `height` rows at a time.
 fn footprint(plan: &Plan, chain: &[Step], height: usize) -> usize {
     let capacities = match has_fixed_rows(chain) {
-        true => BandOrder::new(chain, 0..chain[chain.len() - 1].spec.dims[ROWS].most(), height).capacities,
+        true => {
+            let steps = cut(plan, chain, 0..chain[chain.len() - 1].spec.dims[ROWS].most(), height);
+            let order = BandOrder::new(&steps);
+            let rows = |writer: &Step| order.ring_bytes(writer.args[OUTPUT].buffer) / row_bytes(writer);
+            chain[..chain.len() - 1].iter().map(rows).collect()
+        }
         false => super::open_bands::capacities(chain, height),
     };
     let rings = chain.iter().zip(capacities).map(|(step, rows)| rows * used_row_bytes(step));
@@ -100,51 +100,15 @@ fn input_rows(step: &Step, rows: Range<usize>) -> Range<usize> {
     fixed(&step.input_rows(open(rows))).expect("the chain has fixed rows")
 }
 
-/// The order in which a chain's steps take their rows. Each runs only when its reader needs more.
-struct BandOrder<'a> {
-    chain: &'a [Step],
-    /// How many rows each step takes at once. Equal bands share one kernel.
-    heights: Vec<usize>,
-    /// All the rows that each step must compute, and the next that it will.
-    spans: Vec<Range<usize>>,
-    next: Vec<usize>,
-    /// Rows in the ring after each step but the last: a multiple of its height, so that no band wraps.
-    capacities: Vec<usize>,
-    bands: Vec<(usize, Range<usize>)>,
-}
-
-impl<'a> BandOrder<'a> {
-    fn new(chain: &'a [Step], rows: Range<usize>, height: usize) -> Self {
-        let (mut heights, mut spans) = (vec![height], vec![rows.clone()]);
-        for reader in chain[1..].iter().rev() {
-            let stride = if let Anchor::Window { axes, .. } = &reader.spec.anchor { axes[0].stride } else { 1 };
-            heights.insert(0, heights[0] * stride);
-            spans.insert(0, input_rows(reader, spans[0].clone()));
-        }
-        let (next, capacities) = (spans.iter().map(|span| span.start).collect(), heights[..chain.len() - 1].to_vec());
-        let mut order = BandOrder { chain, heights, spans, next, capacities, bands: Vec::new() };
-        order.reach(chain.len() - 1, rows.end);
-        order
+/// The steps of a chain whose last takes `rows`, `height` at a time. Each band of the others feeds one of its reader's.
+fn cut<'a>(plan: &Plan, chain: &'a [Step], mut rows: Range<usize>, mut height: usize) -> Vec<CutStep<'a>> {
+    let mut steps = Vec::new();
+    for step in chain.iter().rev() {
+        steps.insert(0, CutStep::new(plan, step, Some(Cut { axis: ROWS, rows: rows.clone(), height })));
+        rows = input_rows(step, rows);
+        height *= if let Anchor::Window { axes, .. } = &step.spec.anchor { axes[0].stride } else { 1 };
     }
-
-    fn reach(&mut self, index: usize, end: usize) {
-        while self.next[index] < end {
-            let rows = self.next[index]..self.spans[index].end.min(self.next[index] + self.heights[index]);
-            if let Some(writer) = index.checked_sub(1) {
-                let needed = input_rows(&self.chain[index], rows.clone());
-                self.reach(writer, needed.end);
-                let held = self.next[writer].saturating_sub(needed.start).next_multiple_of(self.heights[writer]);
-                self.capacities[writer] = self.capacities[writer].max(held);
-            }
-            self.next[index] = rows.end;
-            self.bands.push((index, rows));
-        }
-    }
-
-    /// Where a row of a step's result lies in its ring.
-    fn offset(&self, index: usize, row: usize) -> usize {
-        (row - self.spans[index].start) % self.capacities[index] * row_bytes(&self.chain[index])
-    }
+    steps
 }
 
 /// How many rows the last step of a chain takes at a time.
@@ -154,56 +118,16 @@ pub fn height(plan: &Plan, chain: &[Step]) -> usize {
     [8, 4, 2].into_iter().find(|height| fits(height) || is_too_thin(*height)).unwrap_or(1)
 }
 
-/// The rows of a step's result that are held at one time, and a table of where some rows lie in them.
-#[derive(Clone, Copy)]
-pub struct Ring {
-    pub rows: BufferId,
-    table: BufferId,
-}
-
-impl Ring {
-    pub fn new(plan: &mut Plan, writer: &Step, capacity: usize, offsets: impl Iterator<Item = usize>) -> Ring {
-        let whole = plan.buffer(writer.args[OUTPUT].buffer).bytes;
-        let slack =
-            whole - StridedView::dense(BufferId(0), writer.spec.args[OUTPUT].storage, writer.spec.dims.clone()).end();
-        let table = Tensor::vector(offsets.map(|offset| offset as i32).collect());
-        let rows = plan.add_buffer(Home::Arena { offset: 0 }, capacity * row_bytes(writer) + slack);
-        Ring { rows, table: plan.add_buffer(Home::Constant(table.clone()), table.bytes().len()) }
-    }
-
-    /// Has a band read the ring: a window through the table, in which the first row of its input has this `entry`, and
-    /// any other step from `offset` on.
-    pub fn feed(self, band: &mut Step, offset: Size, entry: Size) {
-        let Anchor::Window { ring, .. } = &mut band.spec.anchor else { return band.redirect(INPUT, self.rows, offset) };
-        let table = *ring.insert(band.args.len());
-        band.redirect(INPUT, self.rows, Size::ZERO);
-        band.spec.args[INPUT].strides[ROWS] = 0;
-        band.args.push(View { buffer: self.table, offset: 0 });
-        band.spec.args.push(Access::new(DType::I32, vec![0, 1, 0, 0]));
-        band.skip(table, entry);
-    }
+/// The bytes behind a step's result that its reader may load, and does not use.
+pub fn slack(plan: &Plan, writer: &Step) -> usize {
+    let (buffer, storage) = (writer.args[OUTPUT].buffer, writer.spec.args[OUTPUT].storage);
+    plan.buffer(buffer).bytes - StridedView::dense(buffer, storage, writer.spec.dims.clone()).end()
 }
 
 /// Appends the bands that compute `rows` of a chain's last step.
 pub fn emit(plan: &mut Plan, chain: &[Step], rows: Range<usize>, steps: &mut Vec<Step>) {
-    let order = BandOrder::new(chain, rows, height(plan, chain));
-    let mut rings = Vec::new();
-    for (index, (writer, &capacity)) in chain.iter().zip(&order.capacities).enumerate() {
-        rings.push(Ring::new(plan, writer, capacity, order.spans[index].clone().map(|row| order.offset(index, row))));
-    }
-    for (index, rows) in order.bands.iter().cloned() {
-        let mut band = part(plan, &chain[index], ROWS, open(rows.clone()));
-        if let Some(ring) = rings.get(index) {
-            band.redirect(OUTPUT, ring.rows, order.offset(index, rows.start).into());
-        }
-        if let Some(writer) = index.checked_sub(1) {
-            let first = input_rows(&chain[index], rows).start;
-            rings[writer].feed(
-                &mut band,
-                order.offset(writer, first).into(),
-                (first - order.spans[writer].start).into(),
-            );
-        }
-        steps.push(band);
-    }
+    let cut_steps = cut(plan, chain, rows, height(plan, chain));
+    let writers = &chain[..chain.len() - 1];
+    let rings: Vec<_> = writers.iter().map(|writer| (writer.args[OUTPUT].buffer, slack(plan, writer))).collect();
+    steps.extend(ring::bands(plan, &BandOrder::new(&cut_steps), &rings));
 }

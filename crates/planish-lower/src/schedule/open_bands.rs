@@ -14,10 +14,11 @@ use std::ops::Range;
 
 use planish_ir::Size;
 
-use super::bands::{self, Ring, row_bytes};
+use super::bands::{self, row_bytes};
 use super::part::{ROWS, part};
+use super::ring::Ring;
 use super::tasks::Stage;
-use crate::{Anchor, OUTPUT, Plan, Step};
+use crate::{Anchor, INPUT, OUTPUT, Plan, Step};
 
 /// How a step reads the rows of its input.
 struct RowAccess {
@@ -84,12 +85,16 @@ pub fn emit(plan: &mut Plan, chain: &[Step], rows: Range<Size>, stage: &mut Stag
             let RowAccess { stride, pad, .. } = RowAccess::of(step);
             let first = &start * stride - pad;
             let place = place_in_ring(plan, index - 1, &first);
-            // The band's input starts at row 0, which lies so many entries before that of `first`.
-            ring.feed(&mut band, &place * row_bytes(&chain[index - 1]), place - first);
+            if let Anchor::Window { .. } = band.spec.anchor {
+                // The band's input starts at row 0, which lies so many entries before that of `first`.
+                ring.feed_window(&mut band, 0, place - first);
+            } else {
+                band.redirect(INPUT, ring.rows, place * row_bytes(&chain[index - 1]));
+            }
         }
         if let Some(&capacity) = capacities.get(index) {
-            let offsets = (0..2 * capacity).map(|row| row % capacity * row_bytes(step));
-            let ring = *input.insert(Ring::new(plan, step, capacity, offsets));
+            let slack = bands::slack(plan, step);
+            let ring = *input.insert(Ring::new(plan, capacity, row_bytes(step), slack));
             band.redirect(OUTPUT, ring.rows, place_in_ring(plan, index, &start) * row_bytes(step));
             stage.lasting.push(ring.rows);
         }

@@ -259,7 +259,7 @@ impl TransformedConv<'_> {
         let step = |dims: [Size; 3], args: Vec<(View, Access)>, anchor, formula, macs| {
             let (views, args) = args.into_iter().unzip();
             let spec = Spec { dims: dims.to_vec(), args, anchor, formula };
-            Step { name: band.name.clone(), spec, args: views, macs, task: None }
+            Step::new(band.name.clone(), spec, views, macs)
         };
         let mut args: Vec<(View, Access)> = band.args.iter().copied().zip(band.spec.args.iter().cloned()).collect();
         args.iter_mut().for_each(|(_, access)| _ = access.strides.remove(0));

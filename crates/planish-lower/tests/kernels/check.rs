@@ -39,8 +39,9 @@ pub fn sample(seed: u64, build: &impl Fn(&mut Case) -> Vec<Value>) -> Sample {
 /// CPU, and so does machine code wherever the host or an emulator can. Some are checked with open sizes too.
 pub fn check(count: u64, build: impl Fn(&mut Case) -> Vec<Value>) {
     // These have the kernels of another, but for their dot products, which have a test of their own.
-    let alike = [Cpu::CortexM4, Cpu::WasmRelaxed, Cpu::WasmUnsignedDot, Cpu::WasmSignedDot];
-    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(|cpu| !alike.contains(cpu)).collect();
+    let alike = [Cpu::WasmRelaxed, Cpu::WasmUnsignedDot, Cpu::WasmSignedDot];
+    let is_distinct = |cpu: &Cpu| if cpu.arch() == Arch::C { *cpu == Cpu::Generic } else { !alike.contains(cpu) };
+    let cpus: Vec<Cpu> = Cpu::ALL.into_iter().filter(is_distinct).collect();
     check_planned(count, &cpus, 1, build);
 }
 
@@ -78,8 +79,7 @@ pub fn check_planned(count: u64, cpus: &[Cpu], threads: usize, build: impl Fn(&m
 
 /// Only the first few samples, since a C compiler takes a while for each.
 fn run_as_c(samples: &[Sample]) -> Option<Vec<Buffers>> {
-    let options = planish_c::Options { cpu: Cpu::Generic, rounding: planish_ir::Rounding::Tflm };
-    let case = |sample: &Sample| (planish_c::compile(&sample.graph, options).unwrap(), sample.inputs.clone());
+    let case = |sample: &Sample| (planish_c::compile(&sample.graph, Cpu::Generic).unwrap(), sample.inputs.clone());
     planish_testbed::Board::Host.run(&samples.iter().take(12).map(case).collect::<Vec<_>>())
 }
 

@@ -84,10 +84,9 @@ fn check_streams(streams: &[Stream], cpus: &[Cpu], threads: usize) {
 
 /// Only the first few programs, since a C compiler takes a while for each.
 fn run_as_c(streams: &[Stream]) -> Option<Vec<RunResults>> {
-    let options = planish_c::Options { cpu: Cpu::Generic, rounding: planish_ir::Rounding::Tflm };
     let open = streams.iter().take(4).take_while(|stream| !stream.graph.is_static());
     let cases: Vec<_> =
-        open.map(|stream| (planish_c::compile(&stream.graph, options).unwrap(), stream.runs.clone())).collect();
+        open.map(|stream| (planish_c::compile(&stream.graph, Cpu::Generic).unwrap(), stream.runs.clone())).collect();
     if cases.is_empty() { None } else { planish_testbed::Board::Host.run_shaped(&cases) }
 }
 

@@ -29,6 +29,7 @@ mod pads;
 mod quantize_pairs;
 mod reductions;
 mod reshapes;
+mod sink_into_loops;
 mod strided_gathers;
 mod transposes;
 
@@ -44,6 +45,8 @@ pub struct Options {
     pub rounding: Rounding,
     /// Leaves [large f16 weights](Graph::half_weights) and tables as they are stored.
     pub keeps_halves: bool,
+    /// Prefers small tensors to large matrix products.
+    pub saves_memory: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +157,7 @@ pub const PASSES: &[Pass] = &[
     // Dynamic layers with one input quantize it once.
     Pass { stage: Stage::Lower, ..CSE },
     Pass { stage: Stage::Lower, ..rules("hoist-activations", hoist::RULES, &["legalize"]) },
+    whole("sink-into-loops", Stage::Lower, sink_into_loops::run, &["legalize"]),
     whole("final-dce", Stage::Lower, |graph, _| graph.prune(), &["widen-constants"]),
 ];
 

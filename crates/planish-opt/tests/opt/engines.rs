@@ -80,10 +80,10 @@ fn check(arch: Arch) {
         let cases = cases(cpu.name());
         let outputs = if arch == Arch::C {
             let source = |case: &Case| {
-                let source = planish_c::compile(&case.lowered, planish_c::Options { cpu, rounding: case.rounding });
+                let source = planish_c::compile(&case.lowered, cpu);
                 (source.unwrap_or_else(|error| panic!("{} for {cpu}: {error}", case.place)), case.inputs.clone())
             };
-            let board = if cpu == Cpu::CortexM4 { Board::CortexM4 } else { Board::Host };
+            let Some(board) = Board::of(cpu) else { continue };
             board.run(&cases.iter().map(source).collect::<Vec<_>>())
         } else {
             let program = |case: &Case| (case.program(cpu), case.inputs.clone());

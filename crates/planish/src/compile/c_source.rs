@@ -40,11 +40,11 @@ impl fmt::Display for Footprint {
 
 impl Model {
     pub(crate) fn c_source(&self, code: &CodeOptions) -> Result<CModel> {
-        let options = planish_c::Options { cpu: code.cpu()?, rounding: code.rounding() };
-        self.require(crate::sizes::Wanted::Ranges)?;
-        let lowered = self.lower(options.rounding)?;
+        let (cpu, lowered) = (code.cpu()?, self.lower_for_target(code)?);
+        // No choice of tiles or of weights' forms applies to C.
+        let plan = self.plan(&lowered, cpu, &CodeOptions::default())?;
         let (_span, start) = (tracing::info_span!("c-source").entered(), Instant::now());
-        let source = planish_c::compile(lowered.main(), options).map_err(|error| self.fault(error))?;
+        let source = CModel::of(&plan).map_err(|error| self.fault(error))?;
         tracing::info!("C source: {:.2?}", start.elapsed());
         Ok(source)
     }

@@ -30,10 +30,14 @@ impl Model {
         planish_opt::lower(&self.module, rounding, &mut self.driver()).map_err(|error| self.fault(error))
     }
 
-    /// As [`Model::lower`] with large f16 weights as they are stored, or a request for the ranges that memory is laid out by.
-    pub(super) fn lower_for_machine_code(&self, code: &CodeOptions) -> Result<Module> {
+    /// As [`Model::lower`] but to suit the target, or a request for the ranges that memory is laid out by.
+    pub(super) fn lower_for_target(&self, code: &CodeOptions) -> Result<Module> {
         self.require(Wanted::Ranges)?;
-        let options = planish_opt::Options { rounding: code.rounding(), keeps_halves: code.target != Target::Wasm32 };
+        let options = planish_opt::Options {
+            rounding: code.rounding(),
+            keeps_halves: !matches!(code.target, Target::Wasm32 | Target::C),
+            saves_memory: code.target == Target::C,
+        };
         planish_opt::lower_with(&self.module, &options, &mut self.driver()).map_err(|error| self.fault(error))
     }
 
@@ -48,12 +52,12 @@ impl Model {
             return Err(ErrorKind::Usage.because(reason));
         }
         let cpu = code.cpu()?;
-        self.plan(&self.lower_for_machine_code(code)?, cpu, code)
+        self.plan(&self.lower_for_target(code)?, cpu, code)
     }
 
     /// A variant for each CPU. For WebAssembly this gives only the least.
     pub(crate) fn programs(&self, code: &CodeOptions) -> Result<Vec<Program>> {
-        let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code)?);
+        let (cpus, lowered) = (code.cpus()?, self.lower_for_target(code)?);
         let count = if code.target == Target::Wasm32 { 1 } else { cpus.len() };
         cpus.into_iter().take(count).map(|cpu| Ok(self.generate(self.plan(&lowered, cpu, code)?))).collect()
     }

@@ -42,7 +42,7 @@ fn run(model: &Model, cpu: Cpu, rounding: &Rounding) -> Option<(Vec<Port>, Buffe
     let mut rng = SmallRng::seed_from_u64(0);
     let mut noise = |ports: &[Port]| ports.iter().map(|port| random_input(port, &mut rng)).collect();
     if cpu.arch() == Arch::C {
-        let board = if cpu == Cpu::CortexM4 { Board::CortexM4 } else { Board::Host };
+        let board = Board::of(cpu)?;
         let source = model.c_source(&code).unwrap();
         let inputs = noise(&source.inputs);
         return Some((source.outputs.clone(), board.run(&[(source, inputs)])?.pop()?));

@@ -16,7 +16,7 @@ pub(crate) type WebFiles = Vec<(String, Vec<u8>)>;
 impl Model {
     /// Each program, with the instruction sets that run it. A variant for a dot product is left out if no layer takes that.
     fn web_variants(&self, code: &CodeOptions) -> Result<Vec<(Program, Vec<Cpu>)>> {
-        let (cpus, lowered) = (code.cpus()?, self.lower_for_machine_code(code)?);
+        let (cpus, lowered) = (code.cpus()?, self.lower_for_target(code)?);
         let mut variants: Vec<(Program, Vec<Cpu>)> = Vec::new();
         for cpu in cpus {
             // Relaxed SIMD alone changes only which instructions are picked.

@@ -1,4 +1,4 @@
-//! Layers that slide a window over each channel by itself: depthwise convolutions and pools.
+//! Layers that slide a window: depthwise convolutions, pools, and where memory is scarce any convolution.
 //!
 //! They need no halo. Along the last spatial axis, tiles at the edges are written without the taps that fall outside.
 //! Along the others, the loop over taps finds its bounds as it runs. So it does for the pixels at the edges of an open
@@ -7,6 +7,7 @@
 //! Each input is read by several rows of outputs, and each weight by all. One row of 14 pixels by 672 channels already
 //! fills the first-level cache, so a depthwise layer takes a few channels down a narrow strip of the picture instead.
 
+mod convolution;
 mod depthwise;
 mod pool;
 mod quads;
@@ -21,6 +22,7 @@ use planish_kernel::{Address, Builder, Cpu, Elem, IntOp, Value};
 use crate::kernels::cursor::{Axis, Blocks, Cursor, collapse};
 use crate::kernels::number::Number;
 use crate::kernels::store::{Site, store};
+pub use convolution::convolution;
 pub use depthwise::{Taps, depthwise};
 pub use pool::pool;
 pub use quads::depthwise_quads;

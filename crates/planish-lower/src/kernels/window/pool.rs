@@ -2,7 +2,7 @@
 
 use crate::{INPUT, WindowOp};
 use planish_ir::DType;
-use planish_kernel::{Address, Binary, Builder, Compare, IntOp, Op, Type, Unary, Value};
+use planish_kernel::{Address, Binary, Builder, Compare, Goal, IntOp, Op, Type, Unary, Value};
 
 use super::{Order, Slider, WindowTile};
 use crate::kernels::number::{Number, range_of};
@@ -11,7 +11,7 @@ use crate::kernels::number::{Number, range_of};
 const UNROLLED_TAPS: usize = 3;
 
 pub fn pool(b: &mut Builder, slider: Slider, dtype: DType, op: WindowOp) {
-    let vectors = if b.lanes() == 1 { 1 } else { 8 };
+    let vectors = if b.cpu().target().goal == Goal::Memory { 1 } else { 8 };
     slider.slide(b, 1, vectors * b.lanes(), Order::Rows, &mut |b, tile| {
         let (combine, identity) = match op {
             WindowOp::Max if dtype.is_float() => (Binary::Max, Number::Float(b.f32(f32::NEG_INFINITY))),
@@ -57,9 +57,21 @@ fn average(b: &mut Builder, tile: &WindowTile, sums: &[Value]) -> Vec<Value> {
     let (ints, floats) = (b.define(Type::I32, Op::SplatInt(count)), b.define(Type::F32, Op::SplatIntAsFloat(count)));
     let divide = |&sum: &Value| match b.type_of(sum) {
         Type::F32 => b.binary(Binary::Div, sum, floats),
+        _ if b.lanes() == 1 => divide_scalar(b, sum, count),
         _ => divide_ties_away(b, sum, ints, floats),
     };
     sums.iter().map(divide).collect()
+}
+
+/// Ties go away from zero. A CPU of one lane may have no floats.
+fn divide_scalar(b: &mut Builder, sum: Value, count: Value) -> Value {
+    let sum = b.define(Type::Int, Op::FirstLane(sum));
+    let (sign, half) = (b.int_op_with(IntOp::ShiftRight, sum, 63), b.int_op_with(IntOp::ShiftRight, count, 1));
+    let flipped = b.int_op(IntOp::Xor, half, sign);
+    let signed_half = b.int_op(IntOp::Sub, flipped, sign);
+    let dividend = b.int_op(IntOp::Add, sum, signed_half);
+    let quotient = b.int_op(IntOp::Div, dividend, count);
+    b.define(Type::I32, Op::SplatInt(quotient))
 }
 
 /// The quotient has at most 16 bits, so a float division is at most one off, and the remainder tells which way.

@@ -1,6 +1,7 @@
 //! The step of each group that computes something.
 
 use planish_ir::{Node, Op, ReduceOp};
+use planish_kernel::Goal;
 
 use super::formula::FormulaWriter;
 use super::{StepBuilder, StepWriter, is_block_product};
@@ -46,7 +47,10 @@ impl<'g> StepWriter<'g> {
         if let Some(WeightedOp { kind: KernelKind::Contraction(_), groups: groups @ 2.., .. }) = layer {
             step.put_groups_first(groups);
         }
-        let anchor = anchor.expect("every anchor op is handled above");
+        let mut anchor = anchor.expect("every anchor op is handled above");
+        if self.plan.cpu.target().goal == Goal::Memory && self.graph.is_node_static(node) {
+            self.shape_window(&mut step, &mut anchor);
+        }
         let macs = match (&anchor, self.graph.is_node_static(node)) {
             (Anchor::Contraction(contraction), false) => {
                 (typical_count(&step.dims) * contraction.typical_length()) as u64
@@ -117,6 +121,7 @@ impl<'g> StepWriter<'g> {
         let WeightedOp { dtype, zero_point, .. } = *layer;
         let scheme = match layer.kind {
             KernelKind::Contraction(scheme) => scheme,
+            KernelKind::Convolution => return self.convolution(node, layer, step),
             KernelKind::Depthwise(sum) => {
                 let input = if layer.needs_constraint() {
                     // Channels are loaded four to a lane.

@@ -3,6 +3,7 @@
 mod anchors;
 mod attention;
 mod blocks;
+mod convolution;
 mod flow;
 mod formula;
 mod indexing;
@@ -136,7 +137,7 @@ impl StepWriter<'_> {
     fn nodes(&mut self) -> Result<(), Error> {
         let half_weights = self.graph.half_weights();
         let of_outer_graph = std::mem::replace(&mut self.is_exact, self.graph.exact_values());
-        for group in fuse::groups(self.graph) {
+        for group in fuse::groups(self.graph, self.plan.cpu.target().goal) {
             if half_weights.contains(&group.root().result()) {
                 continue;
             }
@@ -164,7 +165,7 @@ impl StepWriter<'_> {
         if !step.dims[..kept].contains(&Size::ZERO) {
             let (views, args) = step.args.into_iter().unzip();
             let spec = Spec { dims: step.dims, args, anchor, formula };
-            self.plan.steps.push(Step { name: self.name.clone(), spec, args: views, macs, task: None });
+            self.plan.steps.push(Step::new(self.name.clone(), spec, views, macs));
         }
     }
 
