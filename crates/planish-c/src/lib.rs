@@ -14,10 +14,11 @@ mod estimate;
 mod layers;
 mod routines;
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use planish_ir::Graph;
-use planish_kernel::{Cpu, Port};
+use planish_kernel::{Cpu, Port, Program};
 use planish_lower::{Error, Plan, arena};
 
 use emit::SourceParts;
@@ -33,7 +34,20 @@ pub struct CModel {
     pub ram: Vec<Share>,
     /// Every byte of `const` data where pointers have 32 bits, largest share first.
     pub flash: Vec<Share>,
+    /// In the order in which they run.
+    pub layers: Vec<LayerCost>,
     parts: SourceParts,
+}
+
+/// What one layer of the source model takes.
+#[derive(Clone, Debug)]
+pub struct LayerCost {
+    pub name: Arc<str>,
+    /// The most bytes of the workspace that are live while it runs.
+    pub ram_bytes: usize,
+    pub flash_bytes: usize,
+    /// An estimate. There is none where sizes are open.
+    pub instructions: Option<u64>,
 }
 
 /// The memory that one layer is to blame for.
@@ -54,12 +68,30 @@ impl CModel {
         let layers = Layers::of(plan);
         let program = planish_lower::generate_only(plan, &|step| layers.all[layers.of_step[step]].routine.is_none());
         planish_kernel::verify(&program).map_err(|error| Error::Invalid(error.to_string()))?;
-        let sized = estimate::sized(&layers);
-        let (parts, flash) = emit::write(plan, &program, &layers, &sized);
-        let usage = arena::usage(plan);
-        let (inputs, outputs) = (program.inputs, program.outputs);
-        let (ram, flash) = (by_layer(usage.fullest), by_layer(flash));
-        Ok(Self { inputs, outputs, workspace_bytes: plan.workspace_bytes, ram, flash, parts })
+        let estimate = estimate::estimate(plan, &program, &layers);
+        let (parts, flash) = emit::write(plan, &program, &layers, &estimate.sized);
+        let (usage, flash) = (arena::usage(plan), by_layer(flash));
+
+        let flash_of: HashMap<_, _> = flash.iter().map(|share| (&share.layer, share.bytes)).collect();
+        let (mut costs, mut positions) = (Vec::new(), HashMap::new());
+        for (layer, instructions) in layers.all.iter().zip(estimate.instructions) {
+            let name = &layer.whole.name;
+            let position = *positions.entry(name).or_insert_with(|| {
+                let (flash_bytes, instructions) = (*flash_of.get(name).unwrap_or(&0), program.sizing.is_none().then_some(0));
+                costs.push(LayerCost { name: name.clone(), ram_bytes: 0, flash_bytes, instructions });
+                costs.len() - 1
+            });
+            let cost = &mut costs[position];
+            cost.ram_bytes = layer.steps.iter().map(|&step| usage.of_steps[step]).fold(cost.ram_bytes, usize::max);
+            cost.instructions = cost.instructions.map(|so_far| so_far.saturating_add(instructions as u64));
+        }
+        let Program { inputs, outputs, workspace_bytes, .. } = program;
+        Ok(Self { inputs, outputs, workspace_bytes, ram: by_layer(usage.fullest), flash, layers: costs, parts })
+    }
+
+    /// An estimate for one run. There is none where sizes are open.
+    pub fn instructions(&self) -> Option<u64> {
+        self.layers.iter().try_fold(0u64, |total, layer| Some(total.saturating_add(layer.instructions?)))
     }
 
     /// Whether each run is told its sizes.
@@ -122,7 +154,7 @@ void {name}_init(void *workspace)
 
 /// One share for each layer, largest first.
 fn by_layer(shares: Vec<(Arc<str>, usize)>) -> Vec<Share> {
-    let mut totals = std::collections::BTreeMap::<Arc<str>, usize>::new();
+    let mut totals = BTreeMap::<Arc<str>, usize>::new();
     shares.into_iter().for_each(|(layer, bytes)| *totals.entry(layer).or_default() += bytes);
     let mut merged: Vec<_> = totals.into_iter().map(|(layer, bytes)| Share { layer, bytes }).collect();
     merged.retain(|share| share.bytes > 0);

@@ -82,13 +82,13 @@ impl Cpu {
             Cpu::Generic => &GENERIC,
             Cpu::CortexM0 => &CORTEX_M0,
             Cpu::CortexM0Plus => &Target { name: "cortex-m0plus", ..CORTEX_M0 },
-            Cpu::CortexM3 => &Target { name: "cortex-m3", ..GENERIC },
+            Cpu::CortexM3 => &Target { name: "cortex-m3", has_floats: false, ..GENERIC },
             Cpu::CortexM4 => &CORTEX_M4,
             Cpu::CortexM7 => &Target { name: "cortex-m7", ..CORTEX_M4 },
             Cpu::CortexM33 => &Target { name: "cortex-m33", ..CORTEX_M4 },
             Cpu::CortexM55 => &CORTEX_M55,
             Cpu::CortexM85 => &Target { name: "cortex-m85", ..CORTEX_M55 },
-            Cpu::Rv32imc => &Target { name: "rv32imc", core: Core::RiscV, ..GENERIC },
+            Cpu::Rv32imc => &Target { name: "rv32imc", core: Core::RiscV, has_floats: false, ..GENERIC },
             Cpu::WasmSimd => &WASM_SIMD,
             Cpu::WasmRelaxed => &WASM_RELAXED,
             Cpu::WasmUnsignedDot => &WASM_UNSIGNED_DOT,
@@ -187,6 +187,8 @@ pub struct Target {
     pub arch: Arch,
     pub goal: Goal,
     pub core: Core,
+    /// Whether floats are computed in hardware. Chips that leave it out of a core that may have it are not told apart.
+    pub has_floats: bool,
     /// How many 32-bit lanes a vector has.
     pub lanes: usize,
     /// How many vectors can be live at once with no spill.
@@ -217,6 +219,7 @@ const AVX2: Target = Target {
     arch: Arch::X86_64,
     goal: Goal::Speed,
     core: Core::Plain,
+    has_floats: true,
     lanes: 8,
     vector_registers: 16,
     dots: &[Dot::U8S8Pairs, Dot::I16Pairs],
@@ -246,6 +249,7 @@ const NEON: Target = Target {
     arch: Arch::Aarch64,
     goal: Goal::Speed,
     core: Core::Plain,
+    has_floats: true,
     lanes: 4,
     vector_registers: 32,
     dots: &[BY_ELEMENT],
@@ -273,6 +277,7 @@ const GENERIC: Target = Target {
     arch: Arch::C,
     goal: Goal::Memory,
     core: Core::Plain,
+    has_floats: true,
     lanes: 1,
     vector_registers: 16,
     dots: &[],
@@ -285,7 +290,7 @@ const GENERIC: Target = Target {
     unpacks_weights: false,
 };
 
-const CORTEX_M0: Target = Target { name: "cortex-m0", core: Core::Thumb1, ..GENERIC };
+const CORTEX_M0: Target = Target { name: "cortex-m0", core: Core::Thumb1, has_floats: false, ..GENERIC };
 
 const CORTEX_M4: Target = Target { name: "cortex-m4", core: Core::Dsp, integer_speedups: [2.0, 1.0], ..GENERIC };
 
@@ -297,6 +302,7 @@ const WASM_SIMD: Target = Target {
     arch: Arch::Wasm32,
     goal: Goal::Speed,
     core: Core::Plain,
+    has_floats: true,
     lanes: 4,
     // The engine keeps the sixteenth for itself.
     vector_registers: 15,

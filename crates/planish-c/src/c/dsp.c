@@ -45,57 +45,57 @@ PLANISH_INLINE uint32_t odd_bytes(uint32_t word)
 }
 
 /* Adds the product of the low halves, and that of the high ones. The order of these is kept, to spare registers. */
-PLANISH_INLINE uint32_t add_products(uint32_t sum, uint32_t a, uint32_t b)
+PLANISH_INLINE void add_products(uint32_t *sum, uint32_t a, uint32_t b)
 {
-    __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b));
-    return sum;
+    __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(*sum) : "r"(a), "r"(b));
 }
 
-/* Adds one word of each patch. Of bytes, that is 16 products in 20 instructions for two pixels. */
-PLANISH_INLINE void add_granule(uint32_t sums[][2], const int8_t *const *x, int32_t at, const int8_t *weights,
-                                int32_t count, int32_t size)
+/* Adds one word of two patches to the sums of two filters: of bytes, 16 products in 20 instructions. With one patch, the
+   second row of sums is for two more filters, whose weights are at `others`. */
+PLANISH_INLINE void add_granule(uint32_t sums[2][2], const int8_t *const *x, const int8_t *weights, const int8_t *others,
+                                int32_t at, int32_t count, int32_t size)
 {
-    int32_t words = 2 / size;
-    uint32_t even[TILE_PIXELS], odd[TILE_PIXELS];
+    int32_t words = 2 / size, filter_pairs = 3 - count;
+    uint32_t even[2], odd[2];
     PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) {
         uint32_t word = load_word(x[p] + at);
         even[p] = size == 1 ? even_bytes(word) : word, odd[p] = size == 1 ? odd_bytes(word) : word;
     }
-    PLANISH_UNROLLED for (int32_t i = 0; i < words; i++) {
-        uint32_t word = load_word(weights + 2 * at / size + 4 * i), pair = even_bytes(word);
-        PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) sums[p][i] = add_products(sums[p][i], even[p], pair);
-        pair = odd_bytes(word);
-        PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) {
-            sums[p][i + size - 1] = add_products(sums[p][i + size - 1], odd[p], pair);
+    PLANISH_UNROLLED for (int32_t n = 0; n < filter_pairs; n++) {
+        PLANISH_UNROLLED for (int32_t i = 0; i < words; i++) {
+            uint32_t word = load_word((n == 0 ? weights : others) + words * at + 4 * i), pair = even_bytes(word);
+            PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) add_products(&sums[n + p][i], even[p], pair);
+            pair = odd_bytes(word);
+            PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) add_products(&sums[n + p][i + size - 1], odd[p], pair);
         }
     }
 }
 
 PLANISH_INLINE void sum_integers(struct tile *tile, int32_t count, int32_t patch_bytes, int32_t size)
 {
+    /* A short patch of a known size is written out. */
+    int32_t in_a_turn = __builtin_constant_p(patch_bytes) && patch_bytes <= 32 ? patch_bytes : 16, words = 2 / size;
+    int32_t in_turns = patch_bytes / in_a_turn * in_a_turn, pair_bytes = words * patch_bytes;
     const int8_t *weights = tile->weights;
-    for (int32_t f = 0; f < tile->filters; f += 2) {
-        const int32_t *biases = (const int32_t *)tile->biases + f;
-        uint32_t sums[TILE_PIXELS][2];
-        const int8_t *x[TILE_PIXELS];
-        PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) {
-            sums[p][0] = (uint32_t)biases[0], sums[p][1] = (uint32_t)biases[1];
-            x[p] = tile->sources[p];
-        }
-        for (const int8_t *end = x[0] + (patch_bytes & ~15); x[0] != end; weights += 32 / size) {
-            PLANISH_UNROLLED for (int32_t at = 0; at < 16; at += 4) add_granule(sums, x, at, weights, count, size);
-            PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) {
-                x[p] += 16;
-                PLANISH_PIN(x[p]);
+    const uint32_t *biases = (const uint32_t *)tile->biases;
+    for (uint32_t *to = (uint32_t *)tile->sums, *last = to + tile->filters; to < last; to += 4 / count, biases += 4 / count) {
+        int has_others = count == 1 && to + 2 < last;
+        const int8_t *x[2] = {tile->sources[0], tile->sources[count - 1]}, *others = weights + has_others * pair_bytes;
+        uint32_t sums[2][2] = {{biases[0], biases[1]}, {biases[2 * has_others], biases[2 * has_others + 1]}};
+        for (const int8_t *end = x[0] + in_turns; x[0] != end; weights += words * in_a_turn, others += words * in_a_turn) {
+            PLANISH_UNROLLED for (int32_t at = 0; at < in_a_turn; at += 4) add_granule(sums, x, weights, others, at, count, size);
+            x[0] += in_a_turn, x[1] += in_a_turn;
+            if (in_a_turn != patch_bytes || !__builtin_constant_p(patch_bytes)) {
+                PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) PLANISH_PIN(x[p]);
             }
         }
-        for (const int8_t *end = x[0] + (patch_bytes & 15); x[0] != end; weights += 8 / size) {
-            add_granule(sums, x, 0, weights, count, size);
-            PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) x[p] += 4;
+        for (const int8_t *end = x[0] + (patch_bytes - in_turns); x[0] != end; weights += 4 * words, others += 4 * words) {
+            add_granule(sums, x, weights, others, 0, count, size);
+            x[0] += 4, x[1] += 4;
         }
-        PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) {
-            tile->sums[p][f] = sums[p][0], tile->sums[p][f + 1] = sums[p][1];
-        }
+        uint32_t *second = count == 1 ? to + 2 : to + TILE_FILTERS;
+        to[0] = sums[0][0], to[1] = sums[0][1], second[0] = sums[1][0], second[1] = sums[1][1];
+        weights = others;
     }
 }
 
@@ -133,9 +133,9 @@ PLANISH_INLINE void sum_integer_taps(struct tile *tile, int32_t taps, int32_t si
                     if (size == 2) first = load_word(a + 2 * i), second = load_word(b + 2 * i);
                     uint32_t both = size == 1 && i > 0 ? high_halves(first, second) : low_halves(first, second);
                     uint32_t word = is_pair ? load_word(own) : (uint16_t)integer_at(own, 0, 2);
-                    sums[i] = add_products(sums[i], size == 1 ? even_bytes(both) : both, even_bytes(word));
+                    add_products(&sums[i], size == 1 ? even_bytes(both) : both, even_bytes(word));
                     both = size == 1 ? odd_bytes(both) : high_halves(first, second);
-                    sums[i + 1] = add_products(sums[i + 1], both, odd_bytes(word));
+                    add_products(&sums[i + 1], both, odd_bytes(word));
                 }
             }
             PLANISH_UNROLLED for (int32_t i = 0; i < 4; i++) tile->sums[p][c + i] = sums[i];

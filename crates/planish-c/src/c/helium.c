@@ -23,7 +23,7 @@ PLANISH_INLINE void copy_bytes(int8_t *to, const int8_t *from, int32_t count)
     PLANISH_PIXEL("c", at, bits, "r8", "r10")
 #define PLANISH_BIASES "ldrd r0, r2, [%[sums]]\n mov r4, r0\n mov r6, r2\n mov r8, r0\n mov r10, r2\n"
 #define PLANISH_RESULTS "strd r8, r10, [%[sums], #128]\n strd r4, r6, [%[sums], #64]\n strd r0, r2, [%[sums]], #8\n"
-#define PLANISH_POINTERS [w] "+&l"(weights), [sums] "+&r"(sums), [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c)
+#define PLANISH_POINTERS [w] "+l"(weights), [sums] "+r"(sums), [a] "+r"(a), [b] "+r"(b), [c] "+r"(c)
 #define PLANISH_SPOILED "r0", "r2", "r4", "r6", "r8", "r10", "lr", "q0", "q1", "q2", "cc", "memory"
 /* A short patch of a known size is written out, and any other is a loop. Counts wait in floating-point registers. */
 #define PLANISH_SUM(load, bytes, bits) \
@@ -48,11 +48,14 @@ PLANISH_INLINE void copy_bytes(int8_t *to, const int8_t *from, int32_t count)
                          : PLANISH_POINTERS : [granules] "t"(granules), [end] "t"((int32_t)(uintptr_t)end) : PLANISH_SPOILED)
 PLANISH_INLINE void sum_integers(struct tile *tile, int32_t count, int32_t patch_bytes, int32_t size)
 {
-    const int8_t *weights = tile->weights, *a = tile->sources[0], *b = tile->sources[1], *c = tile->sources[2];
-    uint32_t *sums = tile->sums[0], *end = sums + tile->filters;
     int32_t pairs = (tile->filters + 1) >> 1, granules = patch_bytes >> 4;
+    uint32_t *end = tile->sums[0] + tile->filters;
     /* The biases wait where the first pixel's sums will go, which spares a register. */
-    copy_bytes((int8_t *)sums, (const int8_t *)tile->biases, 8 * pairs);
+    copy_bytes((int8_t *)tile->sums, (const int8_t *)tile->biases, 8 * pairs);
+    /* These are all that is left beside a frame pointer and a platform's r9. Under -O0, GCC would not find them. */
+    register const int8_t *weights __asm__("r1") = tile->weights, *a __asm__("r5") = tile->sources[0];
+    register const int8_t *b __asm__("r11") = tile->sources[1], *c __asm__("r12") = tile->sources[2];
+    register uint32_t *sums __asm__("r3") = tile->sums[0];
     if (size == 1) {
         PLANISH_SUM("vldrb.8", "16", "8");
     } else {
@@ -73,14 +76,14 @@ PLANISH_INLINE void sum_integers(struct tile *tile, int32_t count, int32_t patch
 PLANISH_INLINE void sum_integer_taps(struct tile *tile, int32_t taps, int32_t size)
 {
     int32_t in_eights = tile->filters & ~7, first = tile->first * size, end = first + in_eights * size;
-    int is_written_out = __builtin_constant_p(taps) && taps <= 9;
     for (int32_t p = 0, pixels = tile->pixels; p < pixels; p++) {
         const int8_t *weights = tile->weights, *x;
         const void *biases = tile->biases;
         uint32_t *sums = tile->sums[p];
         for (int32_t offset = first; offset != end; offset += 8 * size) {
             const int8_t **source = tile->sources + p * taps;
-            if (size == 1 && is_written_out) PLANISH_TAPS(".rept %c[taps]\n", "vldrb.s16", ".endr\n");
+            if (__builtin_constant_p(taps) && taps <= 9 && size == 1)
+                PLANISH_TAPS(".rept %c[taps]\n", "vldrb.s16", ".endr\n");
             else if (size == 1) PLANISH_TAPS("mov lr, %[taps]\n 1:", "vldrb.s16", "le lr, 1b\n");
             else PLANISH_TAPS("mov lr, %[taps]\n 1:", "vldrb.8", "le lr, 1b\n");
         }

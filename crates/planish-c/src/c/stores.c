@@ -33,27 +33,36 @@ PLANISH_INLINE void store_floats(const struct output *output, const struct tile 
     }
 }
 
-/* Multiplies by a fraction and by 2^shift, with a shift below 0, to give integers of `size` bytes. */
-PLANISH_INLINE void store_fractions(const struct output *output, const struct tile *tile, int32_t size,
-                                    enum rounding rounding, int is_clamped)
+/* One filter after the other, for at most `count` pixels. */
+PLANISH_INLINE void store_pixels(const struct output *output, const struct tile *tile, int32_t count, int32_t size,
+                                 enum rounding rounding, int is_clamped)
 {
     int32_t index = tile->first & output->mask, zero_point = output->zero_point, min = output->min, max = output->max;
     const int32_t *factor = (const int32_t *)output->factors + index;
     const int8_t *shift = output->shifts + index;
+    const uint32_t *sum = (const uint32_t *)tile->sums, *end = sum + tile->filters;
+    int32_t pixels = count > 2 ? tile->pixels : count;
     int8_t *to[TILE_PIXELS];
-    int32_t pixels = tile->pixels;
-    PLANISH_UNROLLED for (int32_t p = 0; p < TILE_PIXELS; p++) to[p] = tile->outputs[p < pixels ? p : 0] + size * tile->first;
-    for (const uint32_t *sum = (const uint32_t *)tile->sums, *end = sum + tile->filters; sum != end; sum++) {
+    PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) to[p] = tile->outputs[p < pixels ? p : 0] + size * tile->first;
+    do {
         int32_t own_factor = *factor++, all_but_last = ~*shift++;
-        PLANISH_UNROLLED for (int32_t p = 0; p < TILE_PIXELS; p++) {
-            if (p > 0 && p >= pixels) break;
+        PLANISH_UNROLLED for (int32_t p = 0; p < count; p++) {
+            if (p >= pixels) break;
             int32_t x = (int32_t)sum[p * TILE_FILTERS];
             x = rounding == ROUND_ONCE ? upper_product(x, own_factor) : high_product_by_large(x, own_factor);
             x = halve_and_saturate((rounding == ROUND_TWICE ? x + (x >> 31) : x) >> all_but_last, zero_point, size);
             set_integer(to[p], 0, size, is_clamped ? clamp(x, min, max) : x);
             to[p] += size;
         }
-    }
+    } while (++sum != end);
+}
+
+/* Multiplies by a fraction and by 2^shift, with a shift below 0, to give integers of `size` bytes. */
+PLANISH_INLINE void store_fractions(const struct output *output, const struct tile *tile, int32_t size,
+                                    enum rounding rounding, int is_clamped)
+{
+    if (TILE_PIXELS == 1 || tile->pixels == 1) store_pixels(output, tile, 1, size, rounding, is_clamped);
+    else store_pixels(output, tile, TILE_PIXELS, size, rounding, is_clamped);
 }
 
 /* Multiplies by factor * 2^(shift - 31), rounding twice, for any factor and shift. */

@@ -29,6 +29,8 @@ pub struct FilterCounts {
     /// For each pixel: the pieces that are copied to make its patch, and their bytes.
     pub copies: usize,
     pub copied_bytes: usize,
+    /// The functions that are faster for its size: for a tile of several pixels, and for one of a single pixel.
+    pub sized: Option<[Function; 2]>,
 }
 
 /// A layer on its way to a routine.
@@ -134,6 +136,7 @@ impl Layer<'_> {
             depth,
             copies: 0,
             copied_bytes: 0,
+            sized: None,
         }
     }
 
@@ -179,13 +182,13 @@ impl Layer<'_> {
             };
             Function::instance(format!("sum_{dtype}_{suffix}"), OF_A_TILE, statement)
         };
-        let choice = |name: &str, pixels: &str| Member::Choice {
-            general: instance(name, pixels, "tile->patch_bytes"),
-            sized: instance(&format!("{name}_of_{}", counts.depth), pixels, &patch_bytes.to_string()),
-        };
-        let mut sums = Members::new();
-        sums.extend((counts.tiles > 0).then(|| ("sum", choice("patches", "TILE_PIXELS"))));
-        sums.extend((counts.single_pixels > 0).then(|| ("sum_single", choice("patch", "1"))));
+        let forms = [("patches", "TILE_PIXELS"), ("patch", "1")];
+        let general = forms.map(|(name, pixels)| instance(name, pixels, "tile->patch_bytes"));
+        let sized = forms.map(|(name, pixels)| instance(&format!("{name}_of_{}", counts.depth), pixels, &patch_bytes.to_string()));
+        counts.sized = Some(sized.clone());
+        let choices = general.into_iter().zip(sized).map(|(general, sized)| Member::Choice { general, sized });
+        let uses = [("sum", counts.tiles), ("sum_single", counts.single_pixels)].into_iter().zip(choices);
+        let sums = uses.filter(|((_, tiles), _)| *tiles > 0).map(|((name, _), choice)| (name, choice)).collect();
 
         let mut fields = vec![("zero_point", self.zero_point.into()), ("tap_bytes", tap_bytes.into()), ("patch_bytes", patch_bytes.into())];
         let order = Layout::of(self.core).of_convolution(*dtype);

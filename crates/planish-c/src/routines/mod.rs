@@ -11,7 +11,8 @@ use planish_ir::{DType, Rounding, Size, Tensor};
 use planish_lower::{Anchor, Home, INPUT, OUTPUT, Plan, Spec, Step, Term, WEIGHTS, WindowOp};
 
 pub use filters::FilterCounts;
-pub use packing::Layout;
+pub use output::Form;
+pub use packing::{Layout, TILE_FILTERS};
 
 /// Routines index with 32 bits, and this leaves room for every product of sizes that they form.
 const MAX_BYTES: usize = 1 << 26;
@@ -91,17 +92,6 @@ impl Routine {
         }
     }
 
-    /// The function that is faster for this layer's size, if there is one.
-    pub fn sized(&self) -> Option<&Function> {
-        fn among(fields: &Members) -> Option<&Function> {
-            fields.iter().find_map(|(_, field)| match field {
-                Member::Choice { sized, .. } => Some(sized),
-                Member::Struct(inner) => among(inner),
-                _ => None,
-            })
-        }
-        among(&self.fields)
-    }
 }
 
 /// The sizes of a step that has no open one.

@@ -2,7 +2,7 @@
 
 use crate::Multiplier;
 use planish_ir::{DType, Ties};
-use planish_kernel::{Binary, Builder, Compare, Unary, Value};
+use planish_kernel::{Binary, Builder, Compare, Goal, Unary, Value};
 
 use crate::kernels::number::{I32_RANGE, Number, range_of};
 use crate::kernels::{formula, math};
@@ -54,6 +54,9 @@ fn halve_ties_away(b: &mut Builder, x: Value, shift: Value) -> Value {
 pub fn round_to_int(b: &mut Builder, x: Number, ties: Ties, zero_point: i32, dtype: DType) -> Number {
     let (_, most) = range_of(dtype);
     let x = x.to_floats(b);
+    if dtype != DType::I32 && ties == Ties::Away && b.cpu().target().goal == Goal::Memory {
+        return round_by_truncating(b, x, zero_point, dtype);
+    }
     if dtype != DType::I32 {
         let x = if ties == Ties::Away { math::round_ties_away(b, x) } else { x };
         let cap = most - i64::from(zero_point);
@@ -74,4 +77,19 @@ pub fn round_to_int(b: &mut Builder, x: Number, ties: Ties, zero_point: i32, dty
     let (far, magnitude, limit) = (formula::truncate(b, sum, dtype).to_ints(b), math::abs(b, x), b.f32(most as f32));
     let is_near = b.compare(Compare::Less, magnitude, limit);
     Number::whole(b.select(is_near, near, far), I32_RANGE)
+}
+
+/// Ties go away from zero. A small CPU has no instruction that rounds a float, but converts one toward zero.
+fn round_by_truncating(b: &mut Builder, x: Value, zero_point: i32, dtype: DType) -> Number {
+    let (least, most) = range_of(dtype);
+    let range = (least - i64::from(zero_point), most - i64::from(zero_point));
+    // One comparison sends both NaN and what is too low to the least value.
+    let floor = b.f32(range.0 as f32);
+    let is_above = b.compare(Compare::Less, floor, x);
+    let raised = b.select(is_above, x, floor);
+    let inside = b.with_f32(Binary::Min, raised, range.1 as f32);
+    let sign = b.with_f32(Binary::And, inside, -0.0);
+    let almost_half = b.with_f32(Binary::Or, sign, 0.5f32.next_down());
+    let nudged = b.add(inside, almost_half);
+    Number::whole(b.unary(Unary::TruncateToInt, nudged), range).saturating_plus(zero_point, dtype)
 }

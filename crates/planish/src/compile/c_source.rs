@@ -15,7 +15,7 @@ use crate::{CodeOptions, CompileOptions, Model, Result, Saved, Target, text};
 const MAX_BLAMED: usize = 4;
 const MAX_NAME: usize = 90;
 
-/// The memory that a model takes as C source. It prints as a line for each figure.
+/// What a model takes as C source. It prints as a line for each figure.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Footprint {
@@ -23,18 +23,23 @@ pub struct Footprint {
     pub ram_bytes: u64,
     /// All `const` data, with 32-bit pointers. The size of the code depends on the C compiler, and is left out.
     pub flash_bytes: u64,
+    /// An estimate of the instructions of one run, with GCC's `-O2`. There is none for a model with open sizes.
+    pub estimated_instructions: Option<u64>,
 }
 
 impl Footprint {
     pub(crate) fn of(source: &CModel) -> Self {
-        Self { ram_bytes: source.workspace_bytes as u64, flash_bytes: source.flash_bytes() as u64 }
+        let (ram_bytes, flash_bytes) = (source.workspace_bytes as u64, source.flash_bytes() as u64);
+        Self { ram_bytes, flash_bytes, estimated_instructions: source.instructions() }
     }
 }
 
 impl fmt::Display for Footprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "RAM        {} bytes, plus inputs, outputs and stack", text::count(self.ram_bytes))?;
-        writeln!(f, "flash      {} bytes, plus code", text::count(self.flash_bytes))
+        writeln!(f, "flash      {} bytes, plus code", text::count(self.flash_bytes))?;
+        let line = |count| writeln!(f, "run        {} instructions, estimated", text::count(count));
+        self.estimated_instructions.map_or(Ok(()), line)
     }
 }
 
