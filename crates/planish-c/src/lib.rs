@@ -77,7 +77,8 @@ impl CModel {
         for (layer, instructions) in layers.all.iter().zip(estimate.instructions) {
             let name = &layer.whole.name;
             let position = *positions.entry(name).or_insert_with(|| {
-                let (flash_bytes, instructions) = (*flash_of.get(name).unwrap_or(&0), program.sizing.is_none().then_some(0));
+                let (flash_bytes, instructions) =
+                    (*flash_of.get(name).unwrap_or(&0), program.sizing.is_none().then_some(0));
                 costs.push(LayerCost { name: name.clone(), ram_bytes: 0, flash_bytes, instructions });
                 costs.len() - 1
             });

@@ -31,7 +31,18 @@ impl Builder {
     /// For a CPU that has wider vectors for some kernels than for all.
     pub fn with_lanes(cpu: Cpu, lanes: usize) -> Builder {
         let (types, known_ints, block, outer_blocks, invariants, variables) = Default::default();
-        Builder { cpu, lanes, types, known_ints, params: 0, block, outer_blocks, invariants, is_hoisting: false, variables }
+        Builder {
+            cpu,
+            lanes,
+            types,
+            known_ints,
+            params: 0,
+            block,
+            outer_blocks,
+            invariants,
+            is_hoisting: false,
+            variables,
+        }
     }
 
     pub fn finish(mut self, name: impl Into<String>) -> Kernel {

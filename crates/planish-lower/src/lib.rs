@@ -21,7 +21,9 @@ mod schedule;
 mod schemes;
 mod tile;
 
-pub use kernels::{BlockPanels, PackedTable, Panels, RoundedRows, generate, generate_only, peak_program, reading_program, widened};
+pub use kernels::{
+    BlockPanels, PackedTable, Panels, RoundedRows, generate, generate_only, peak_program, reading_program, widened,
+};
 pub use plan::compact::{Fit, fit_constants};
 pub use plan::spec::*;
 pub use plan::steps::describe_port;

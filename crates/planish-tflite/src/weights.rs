@@ -1,6 +1,6 @@
 //! Constant weights, which change their layout between a file and a graph and stay compressed meanwhile.
 
-use planish_ir::{Builder, DType, Graph, Op, Quant, Tensor, Value};
+use planish_ir::{Builder, DType, Graph, Op, Quant, Span, Tensor, Value};
 
 use crate::error::Result;
 
@@ -36,6 +36,11 @@ impl Weights {
         let mut dims = self.data.dims().to_vec();
         dims.insert(position, 1);
         self.rearranged(Op::Reshape { shape: dims[..].into() }, |axis| Some(axis + usize::from(axis >= position)))
+    }
+
+    /// Those of a convolution over two axes, with each filter turned by half a circle.
+    pub fn with_taps_reversed(self) -> Result<Self> {
+        self.rearranged(Op::Slice { spans: vec![Span::ALL, Span::REVERSED, Span::REVERSED, Span::ALL] }, Some)
     }
 
     /// Blocks cannot be rearranged, so such weights become floats.

@@ -51,7 +51,7 @@ mod summary;
 mod tensor;
 mod text;
 
-pub use build::{Alternative, BuildOptions, Figures, Report, SampleSource};
+pub use build::{Alternative, BuildOptions, Figures, LayerCost, Report, SampleSource, SourceReport};
 pub use compare::fidelity::Fidelity;
 pub use compare::{Accuracy, Cause, CompareOptions, Comparison, Layer};
 pub use compile::CompileOptions;

@@ -200,9 +200,9 @@ impl Target {
 }
 
 /// The instruction sets to generate code for, separated by commas: `avx2`, `avx2-vnni`, `avx512-vnni`, `neon`,
-/// `neon-dot`, `neon-i8mm`, `wasm-simd`, `wasm-relaxed`, `wasm-u8-dot`, `wasm-s8-dot`,
-/// or for C `generic` or `cortex-m4`. Given several, a library picks
-/// the best as it starts.
+/// `neon-dot`, `neon-i8mm`, `wasm-simd`, `wasm-relaxed`, `wasm-u8-dot`, `wasm-s8-dot`, or for C `generic`,
+/// `cortex-m0`, `cortex-m0plus`, `cortex-m3`, `cortex-m4`, `cortex-m7`, `cortex-m33`, `cortex-m55`, `cortex-m85` or `rv32imc`.
+/// Given several, a library picks the best as it starts.
 ///
 /// The default, `native`, is the best that this machine has. For another architecture or a phone it is the least of the
 /// target, and for WebAssembly it is all four.
@@ -269,7 +269,7 @@ impl CodeOptions {
         let suits = |cpu: &InstructionSet| cpu.arch() == baseline.arch();
         if let Some(wrong) = self.cpu.0.iter().find(|cpu| !suits(cpu)) {
             let names: Vec<&str> = InstructionSet::ALL.into_iter().filter(suits).map(InstructionSet::name).collect();
-            let names = names.join(" or ");
+            let names = names.join(if names.len() > 4 { ", " } else { " or " });
             return Err(ErrorKind::Usage.because(format_args!("--target {target} takes --cpu {names}, not {wrong}")));
         }
         if self.cpu.0.len() > 1 && baseline.arch() == Arch::C {

@@ -143,7 +143,11 @@ impl<'a> CallWriter<'a> {
             let (start, offset) = self.address(id, view);
             let access = &step.spec.args[arg];
             let pitch = access.strides[0] * access.storage.elem.bytes() as isize;
-            args.push(if images > 1 && pitch != 0 { format!("{start}@ + image * {pitch}") } else { format!("{start}@") });
+            args.push(if images > 1 && pitch != 0 {
+                format!("{start}@ + image * {pitch}")
+            } else {
+                format!("{start}@")
+            });
             offsets.push(offset);
         }
         args.extend((routine.struct_name == "conv" && scratch.is_none()).then(|| "NULL".into()));
@@ -168,9 +172,13 @@ impl<'a> CallWriter<'a> {
 
     fn kernel_call(&mut self, id: usize, call: &Call, spec: Option<&Spec>) -> Statement {
         let kernel = &self.program.kernels[call.kernel];
-        let (args, offsets): (Vec<String>, _) = call.args[..kernel.params].iter().map(|arg| self.region(id, arg)).unzip();
+        let (args, offsets): (Vec<String>, _) =
+            call.args[..kernel.params].iter().map(|arg| self.region(id, arg)).unzip();
         let args: Vec<String> = args.iter().map(|start| format!("(uintptr_t){start}@")).collect();
-        Statement { text: format!("{}({});", self.functions.kernel(call.kernel, kernel, spec), args.join(", ")), offsets }
+        Statement {
+            text: format!("{}({});", self.functions.kernel(call.kernel, kernel, spec), args.join(", ")),
+            offsets,
+        }
     }
 
     /// A pointer of any type, and the bytes from there to the region.
@@ -179,7 +187,9 @@ impl<'a> CallWriter<'a> {
             Space::Input(index) => (format!("inputs[{index}]"), offset),
             Space::Output(index) => (format!("outputs[{index}]"), offset),
             Space::InputShape(index) => ("sizes".into(), offset + self.shapes.offset(index)),
-            Space::OutputShape(index) => ("sizes".into(), offset + self.shapes.offset(self.program.inputs.len() + index)),
+            Space::OutputShape(index) => {
+                ("sizes".into(), offset + self.shapes.offset(self.program.inputs.len() + index))
+            }
             Space::Status => ("&status".into(), offset),
             Space::Workspace => ("ram".into(), offset),
             Space::Constants if bytes == 0 => ("0".into(), 0),

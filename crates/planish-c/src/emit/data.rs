@@ -67,7 +67,13 @@ impl ConstData {
     }
 
     /// Defines the struct of a routine's layer, and the `functions` that it points to. It takes those in `sized` if it can.
-    pub fn parameters(&mut self, routine: &Routine, owner: &DataOwner, functions: &mut Functions, sized: &BTreeSet<Function>) {
+    pub fn parameters(
+        &mut self,
+        routine: &Routine,
+        owner: &DataOwner,
+        functions: &mut Functions,
+        sized: &BTreeSet<Function>,
+    ) {
         let mut name = |field: &Member| match field {
             Member::Choice { sized: own, .. } if sized.contains(own) => functions.name(own),
             Member::Choice { general: function, .. } | Member::Function(function) => functions.name(function),
@@ -79,7 +85,13 @@ impl ConstData {
             &format!("{}\nstatic const struct {} {symbol} = {fields};\n\n", comment(layer), routine.struct_name);
     }
 
-    fn initializer(&mut self, fields: &Members, owner: &DataOwner, name_of: &mut dyn FnMut(&Member) -> String, depth: usize) -> String {
+    fn initializer(
+        &mut self,
+        fields: &Members,
+        owner: &DataOwner,
+        name_of: &mut dyn FnMut(&Member) -> String,
+        depth: usize,
+    ) -> String {
         let mut entries = Vec::new();
         for (name, field) in fields {
             let value = match field {
@@ -104,7 +116,11 @@ impl ConstData {
         match tensor.dtype() {
             DType::I8 => self.array("int8_t", &symbol, tensor.values::<i8>().iter()),
             DType::I32 => self.array("int32_t", &symbol, tensor.values::<i32>().iter()),
-            DType::I64 => self.array("int64_t", &symbol, tensor.values::<i64>().iter().map(|&value| super::kernel::integer(value))),
+            DType::I64 => self.array(
+                "int64_t",
+                &symbol,
+                tensor.values::<i64>().iter().map(|&value| super::kernel::integer(value)),
+            ),
             _ => self.array("float", &symbol, tensor.values::<f32>().iter().map(|value| format!("{value:?}f"))),
         }
         self.charge(layer, tensor.bytes().len());

@@ -38,9 +38,12 @@ impl Functions {
             *self.numbers.entry(kernel::function(kernel, None)).or_insert_with_key(|function| {
                 let definition = |function: &str| format!("PLANISH_APART void kernel_{next}{function}");
                 let wide = spec.and_then(|spec| helium::kernel(spec, self.cpu));
-                let wide = wide.map(|wide| kernel::function(&Kernel { params: kernel.params, ..wide }, Some(&helium::Vectors)));
+                let wide = wide
+                    .map(|wide| kernel::function(&Kernel { params: kernel.params, ..wide }, Some(&helium::Vectors)));
                 let text = match wide {
-                    Some(wide) => format!("{}\n{}#else\n{}#endif\n", helium::CONDITION, definition(&wide), definition(function)),
+                    Some(wide) => {
+                        format!("{}\n{}#else\n{}#endif\n", helium::CONDITION, definition(&wide), definition(function))
+                    }
                     None => definition(function),
                 };
                 self.text += &format!("{}\n{text}\n", comment(&kernel.name));

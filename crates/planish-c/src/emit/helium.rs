@@ -18,7 +18,9 @@ pub fn kernel(spec: &Spec, cpu: Cpu) -> Option<Kernel> {
     while let Some(stmt) = statements.pop() {
         match stmt {
             Stmt::Loop(repeat) => statements.extend(&repeat.body),
-            Stmt::Let(value, op) if kernel.types[value.index()] == Type::F32 || matches!(op, Op::SwapLanes { .. }) => return None,
+            Stmt::Let(value, op) if kernel.types[value.index()] == Type::F32 || matches!(op, Op::SwapLanes { .. }) => {
+                return None;
+            }
             Stmt::Store { lanes, .. } | Stmt::StoreNarrow(StoreNarrow { lanes, .. }) => stores_vectors |= *lanes > 1,
             _ => {}
         }
@@ -65,15 +67,22 @@ impl Vectors {
         Some(match *op {
             Op::Load { elem, from, lanes } => {
                 let ((width, ty), from) = (memory_form(elem), printer.address(from));
-                let (zeroing, predicate) = if lanes < LANES { ("_z", format!(", vctp32q({lanes})")) } else { ("", String::new()) };
+                let (zeroing, predicate) =
+                    if lanes < LANES { ("_z", format!(", vctp32q({lanes})")) } else { ("", String::new()) };
                 match elem {
-                    Elem::U8 => format!("vreinterpretq_s32_u32(vldrbq{zeroing}_u32((const uint8_t *)({from}){predicate}))"),
+                    Elem::U8 => {
+                        format!("vreinterpretq_s32_u32(vldrbq{zeroing}_u32((const uint8_t *)({from}){predicate}))")
+                    }
                     _ => format!("vldr{width}q{zeroing}_s32((const {ty} *)({from}){predicate})"),
                 }
             }
             Op::Broadcast(_, from) => self.splat(&format!("load_i32({})", printer.address(from))),
             Op::Gather { from, index, .. } => {
-                format!("vldrwq_gather_shifted_offset_s32((const int32_t *)({}), {})", printer.address(from), unsigned(index))
+                format!(
+                    "vldrwq_gather_shifted_offset_s32((const int32_t *)({}), {})",
+                    printer.address(from),
+                    unsigned(index)
+                )
             }
             Op::LaneNumbers => "vreinterpretq_s32_u32(vidupq_n_u32(0, 1))".into(),
             Op::SplatInt(a) => self.splat(&format!("(int32_t){}", name(a))),
@@ -87,7 +96,9 @@ impl Vectors {
                 };
                 format!("vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), vcmp{relation}q_s32({}, {}))", name(a), name(b))
             }
-            Op::Select { mask, a, b } => format!("vpselq_s32({}, {}, vcmpneq_n_s32({}, 0))", name(a), name(b), name(mask)),
+            Op::Select { mask, a, b } => {
+                format!("vpselq_s32({}, {}, vcmpneq_n_s32({}, 0))", name(a), name(b), name(mask))
+            }
             _ => return None,
         })
     }

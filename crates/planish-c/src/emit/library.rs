@@ -35,7 +35,8 @@ fn paragraphs(file: &str) -> impl Iterator<Item = &str> {
 
 /// Macros that only its function uses may come first.
 fn defined_by(paragraph: &str) -> Option<Declaration<'_>> {
-    let is_heading = |line: &&str| ["PLANISH_", "static ", "struct ", "enum "].iter().any(|start| line.starts_with(start));
+    let is_heading =
+        |line: &&str| ["PLANISH_", "static ", "struct ", "enum "].iter().any(|start| line.starts_with(start));
     names(paragraph.lines().find(is_heading)?).next()
 }
 
@@ -97,7 +98,10 @@ fn names(code: &str) -> impl Iterator<Item = Declaration<'_>> {
     let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
     uncommented(code).flat_map(str::lines).flat_map(move |line| {
         let calls = line.match_indices('(').filter_map(move |(at, _)| line[..at].rsplit(is_separator).next());
-        let structs = ["struct ", "enum "].into_iter().flat_map(move |keyword| line.split(keyword).skip(1)).filter_map(move |rest| rest.split(is_separator).next());
+        let structs = ["struct ", "enum "]
+            .into_iter()
+            .flat_map(move |keyword| line.split(keyword).skip(1))
+            .filter_map(move |rest| rest.split(is_separator).next());
         calls.map(Declaration::Function).chain(structs.map(Declaration::Struct))
     })
 }

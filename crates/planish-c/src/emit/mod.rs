@@ -36,7 +36,12 @@ pub struct SourceParts {
 
 /// `program` has the kernels of the steps that have no routine, and `sized` the instances for one size that are to be used.
 /// Also gives the bytes of `const` data, each with its layer.
-pub fn write(plan: &Plan, program: &Program, layers: &Layers, sized: &BTreeSet<Function>) -> (SourceParts, Vec<(Arc<str>, usize)>) {
+pub fn write(
+    plan: &Plan,
+    program: &Program,
+    layers: &Layers,
+    sized: &BTreeSet<Function>,
+) -> (SourceParts, Vec<(Arc<str>, usize)>) {
     let mut writer = CallWriter::new(plan, program, layers, sized);
     let opening = program.sizing.as_ref().map(|call| writer.sizing(call)).map(|check| writer.shapes.opening(&check));
     let mut statements = control_flow(&program.flow, &mut writer);
@@ -73,7 +78,9 @@ fn control_flow(flow: &Flow, writer: &mut CallWriter) -> String {
 fn first_state(data: &mut ConstData, bytes: &[u8]) -> String {
     match bytes.first() {
         None => "(void)workspace;".into(),
-        Some(first) if bytes.iter().all(|byte| byte == first) => format!("memset(workspace, {first}, {});", bytes.len()),
+        Some(first) if bytes.iter().all(|byte| byte == first) => {
+            format!("memset(workspace, {first}, {});", bytes.len())
+        }
         Some(_) => {
             data.array("uint8_t", "first_state", bytes.iter());
             data.charge(&"state".into(), bytes.len());

@@ -48,7 +48,9 @@ impl ShapeLayout {
     /// caller's shapes.
     fn each_axis(&self, ports: Range<usize>, statement: impl Fn(usize, String) -> String) -> String {
         let axes = ports.enumerate().flat_map(|(index, port)| {
-            (self.starts[port]..self.starts[port + 1]).enumerate().map(move |(axis, at)| (at, format!("[{index}][{axis}]")))
+            (self.starts[port]..self.starts[port + 1])
+                .enumerate()
+                .map(move |(axis, at)| (at, format!("[{index}][{axis}]")))
         });
         axes.map(|(at, subscripts)| statement(at, subscripts)).collect()
     }

@@ -37,7 +37,9 @@ pub fn estimate(plan: &Plan, program: &Program, layers: &Layers) -> Estimate {
             None => {
                 let of_step = |&step: &usize| {
                     let (kernel, spec) = (program.calls[step].kernel, &plan.steps[step].spec);
-                    *of_kernels.entry(kernel).or_insert_with(|| kernels::instructions(plan.cpu, &program.kernels[kernel], spec))
+                    *of_kernels
+                        .entry(kernel)
+                        .or_insert_with(|| kernels::instructions(plan.cpu, &program.kernels[kernel], spec))
                 };
                 layer.steps.iter().map(of_step).sum()
             }
@@ -51,7 +53,9 @@ pub fn estimate(plan: &Plan, program: &Program, layers: &Layers) -> Estimate {
         }
     }
     let percent = instructions.iter().sum::<f64>() / 100.0;
-    offers.retain(|_, (bytes, savings)| savings.iter().map(|saving| saving.1).sum::<f64>() >= percent * *bytes / BYTES_FOR_A_PERCENT);
+    offers.retain(|_, (bytes, savings)| {
+        savings.iter().map(|saving| saving.1).sum::<f64>() >= percent * *bytes / BYTES_FOR_A_PERCENT
+    });
     offers.values().flat_map(|(_, savings)| savings).for_each(|&(id, saved)| instructions[id] -= saved);
     Estimate { instructions, sized: offers.into_keys().cloned().collect() }
 }
@@ -76,7 +80,9 @@ fn count_repeats(plan: &Plan, flow: &Flow<View>, times: f64, repeats: &mut [f64]
 fn turns(plan: &Plan, condition: &Flow<View>) -> Option<f64> {
     let [Control::Calls(steps)] = &condition.0[..] else { return None };
     match plan.steps[steps.end - 1].spec.formula.terms[..] {
-        [(Term::Arg(_), _), (Term::Integer(end @ 1..), _), (Term::Apply(Op::Compare(CompareOp::Less), _), _)] => Some(end as f64),
+        [(Term::Arg(_), _), (Term::Integer(end @ 1..), _), (Term::Apply(Op::Compare(CompareOp::Less), _), _)] => {
+            Some(end as f64)
+        }
         _ => None,
     }
 }

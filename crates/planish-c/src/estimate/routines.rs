@@ -43,8 +43,13 @@ const HELIUM: Costs = Costs {
     ..DSP
 };
 
-const PLAIN: Costs =
-    Costs { in_tile: [2.3, 2.3, 3.1], single: [3.1, 3.1, 3.9], tap: [4.6, 4.6, 6.8], stores: [17.0, 6.0, 35.0, 10.0], ..DSP };
+const PLAIN: Costs = Costs {
+    in_tile: [2.3, 2.3, 3.1],
+    single: [3.1, 3.1, 3.9],
+    tap: [4.6, 4.6, 6.8],
+    stores: [17.0, 6.0, 35.0, 10.0],
+    ..DSP
+};
 
 const THUMB1: Costs = Costs {
     single: [5.6, 5.6, 7.0],
@@ -56,7 +61,8 @@ const THUMB1: Costs = Costs {
     ..PLAIN
 };
 
-const RISC_V: Costs = Costs { in_tile: [3.3, 3.3, 5.0], single: [3.9, 3.9, 5.0], tap: [5.0, 5.0, 7.0], copy: [20.0, 3.0], ..PLAIN };
+const RISC_V: Costs =
+    Costs { in_tile: [3.3, 3.3, 5.0], single: [3.9, 3.9, 5.0], tap: [5.0, 5.0, 7.0], copy: [20.0, 3.0], ..PLAIN };
 
 pub fn instructions(cpu: Cpu, routine: &Routine, spec: &Spec) -> f64 {
     let costs = match cpu.target().core {
@@ -94,7 +100,8 @@ fn of_filters(cpu: Cpu, costs: &Costs, counts: &FilterCounts) -> f64 {
     let (summing, of_a_pixel) = if counts.is_depthwise {
         (pixels * filters * of_a_sum(costs.tap), 30.0 + 6.0 * depth)
     } else {
-        let (in_tiles, whole_filters) = (tiles * cpu.target().core.tile_pixels() as f64, counts.filters.next_multiple_of(2) as f64);
+        let (in_tiles, whole_filters) =
+            (tiles * cpu.target().core.tile_pixels() as f64, counts.filters.next_multiple_of(2) as f64);
         let summing = whole_filters * (in_tiles * of_a_sum(costs.in_tile) + singles * of_a_sum(costs.single));
         (summing, if counts.copies == 0 { 25.0 } else { 85.0 })
     };
@@ -106,12 +113,17 @@ fn of_filters(cpu: Cpu, costs: &Costs, counts: &FilterCounts) -> f64 {
     };
     let blocks = (tiles + singles) * counts.filters.div_ceil(TILE_FILTERS) as f64;
     let copying = pixels * (copies * costs.copy[0] + copied_bytes * costs.copy[1]);
-    summing + pixels * filters * store + copying + costs.overhead * (100.0 * calls + pixels * of_a_pixel + 70.0 * blocks)
+    summing
+        + pixels * filters * store
+        + copying
+        + costs.overhead * (100.0 * calls + pixels * of_a_pixel + 70.0 * blocks)
 }
 
 /// The layer's instances for its own size that gain something, each with its bytes of code and the instructions that it saves.
 pub fn savings(cpu: Cpu, counts: &FilterCounts) -> Vec<(&Function, f64, f64)> {
-    let Some([for_tiles, for_singles]) = counts.sized.as_ref().filter(|_| counts.dtype.is_integer()) else { return Vec::new() };
+    let Some([for_tiles, for_singles]) = counts.sized.as_ref().filter(|_| counts.dtype.is_integer()) else {
+        return Vec::new();
+    };
     let (bytes, pairs) = ((counts.depth * counts.dtype.size()) as f64, counts.filters.div_ceil(2) as f64);
     let (tiles, singles) = (counts.tiles as f64 * pairs, counts.single_pixels as f64 * pairs);
     match cpu.target().core {

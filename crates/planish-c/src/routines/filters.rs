@@ -71,7 +71,9 @@ pub fn routine(plan: &Plan, whole: &Step, first: &Step) -> Option<Routine> {
         .iter()
         .all(|&(arg, dtype)| whole.spec.args[arg].storage == Storage::from(dtype));
     let reach = |axis: &WindowAxis| axis.pad_before + axis.output * axis.stride + axis.kernel * axis.dilation;
-    let pitches = |arg: usize| [1, 2].map(|axis| whole.spec.args[arg].strides[axis] as usize * whole.spec.args[arg].storage.elem.bytes());
+    let pitches = |arg: usize| {
+        [1, 2].map(|axis| whole.spec.args[arg].strides[axis] as usize * whole.spec.args[arg].storage.elem.bytes())
+    };
     let (input_pitches, output_pitches) = (pitches(INPUT), pitches(OUTPUT));
     let is_near = axes.iter().zip(input_pitches).all(|(axis, pitch)| reach(axis) * pitch.max(1) <= 4 * MAX_BYTES);
     if !(has_known_types && is_stored_plainly && is_near && filter.bytes().len() <= MAX_BYTES) {
@@ -79,18 +81,27 @@ pub fn routine(plan: &Plan, whole: &Step, first: &Step) -> Option<Routine> {
     }
     let output = with_biases(plan, whole, filter, packed_bias, dtype, zero_point)?;
 
-    let band_rows = first.band.as_ref().filter(|_| first.spec.dims != whole.spec.dims).map_or(axes[0].output, |band| band.rows.len());
+    let band_rows = first
+        .band
+        .as_ref()
+        .filter(|_| first.spec.dims != whole.spec.dims)
+        .map_or(axes[0].output, |band| band.rows.len());
     let is_in_ring = first.args[INPUT].buffer != whole.args[INPUT].buffer;
-    let kept_rows = if is_in_ring { plan.buffer(first.args[INPUT].buffer).bytes / input_pitches[0] } else { axes[0].input };
+    let kept_rows =
+        if is_in_ring { plan.buffer(first.args[INPUT].buffer).bytes / input_pitches[0] } else { axes[0].input };
     let axis = |index: usize| {
         let WindowAxis { input, output, kernel, stride, dilation, pad_before, .. } = axes[index];
         let sizes = [input, output, kernel, stride, dilation, pad_before, input_pitches[index], output_pitches[index]];
         let names = ["input", "output", "kernel", "stride", "dilation", "pad", "input_pitch", "output_pitch"];
         Member::Struct(names.into_iter().zip(sizes.map(Member::from)).collect())
     };
-    let window = vec![("y", axis(0)), ("x", axis(1)), ("band_rows", band_rows.into()), ("kept_rows", kept_rows.max(1).into())];
+    let window =
+        vec![("y", axis(0)), ("x", axis(1)), ("band_rows", band_rows.into()), ("kept_rows", kept_rows.max(1).into())];
     let (rows, width) = (axes[0].output, axes[1].output);
-    let calls = [(band_rows * width, images * (rows / band_rows)), (rows % band_rows * width, images * usize::from(rows % band_rows > 0))];
+    let calls = [
+        (band_rows * width, images * (rows / band_rows)),
+        (rows % band_rows * width, images * usize::from(rows % band_rows > 0)),
+    ];
 
     let layer = Layer { core, axes, input_pitches, dtype, zero_point, filter, output, calls };
     let mut routine = match op {
@@ -102,7 +113,14 @@ pub fn routine(plan: &Plan, whole: &Step, first: &Step) -> Option<Routine> {
 }
 
 /// The layer's output, whose biases take in the packed one and the input's zero point.
-fn with_biases(plan: &Plan, step: &Step, filter: &Tensor, packed: Option<&Tensor>, dtype: DType, zero_point: i32) -> Option<Output> {
+fn with_biases(
+    plan: &Plan,
+    step: &Step,
+    filter: &Tensor,
+    packed: Option<&Tensor>,
+    dtype: DType,
+    zero_point: i32,
+) -> Option<Output> {
     let count = filter.dims()[0];
     let mut packed = packed.map_or_else(|| vec![0.0; count], Tensor::to_f64);
     let mut largest_sums = vec![0.0; count];
@@ -121,7 +139,9 @@ fn with_biases(plan: &Plan, step: &Step, filter: &Tensor, packed: Option<&Tensor
 
 impl Layer<'_> {
     fn counts(&self, is_depthwise: bool, groups: usize, depth: usize) -> FilterCounts {
-        let total = |of_a_call: &dyn Fn(usize) -> usize| self.calls.iter().map(|&(pixels, calls)| of_a_call(pixels) * calls).sum::<usize>();
+        let total = |of_a_call: &dyn Fn(usize) -> usize| {
+            self.calls.iter().map(|&(pixels, calls)| of_a_call(pixels) * calls).sum::<usize>()
+        };
         let tile = self.core.tile_pixels();
         let singles = |pixels: usize| if tile == 1 { pixels } else { usize::from(pixels % tile == 1) };
         FilterCounts {
@@ -144,7 +164,11 @@ impl Layer<'_> {
     fn filters(self, order: Interleaving, counts: &FilterCounts, sums: Members) -> (Member, [usize; 2]) {
         let (size, groups) = (self.filter.len() / self.filter.dims()[0], self.filter.dims()[0] / counts.filters);
         let (padded, depth) = (counts.filters.next_multiple_of(order.filters), counts.depth);
-        let biases = self.output.biases.chunks(counts.filters).flat_map(|group| (0..padded).map(|index| *group.get(index).unwrap_or(&0.0)));
+        let biases = self
+            .output
+            .biases
+            .chunks(counts.filters)
+            .flat_map(|group| (0..padded).map(|index| *group.get(index).unwrap_or(&0.0)));
         let (weights, biases) = if self.dtype.is_float() {
             let groups = self.filter.values::<f32>().chunks(counts.filters * size);
             let weights = groups.flat_map(|group| order.pack(group, size, depth));
@@ -159,7 +183,8 @@ impl Layer<'_> {
         let mut fields = vec![("count", counts.filters.into()), ("tile_bytes", tile_bytes.into())];
         fields.extend([("weights", Member::Array(weights)), ("biases", Member::Array(biases))].into_iter().chain(sums));
         fields.push(("store", Member::Function(self.output.store)));
-        fields.extend(Some(self.output.fields).filter(|own| !own.is_empty()).map(|own| ("output", Member::Struct(own))));
+        fields
+            .extend(Some(self.output.fields).filter(|own| !own.is_empty()).map(|own| ("output", Member::Struct(own))));
         (Member::Struct(fields), group_bytes)
     }
 
@@ -184,13 +209,18 @@ impl Layer<'_> {
         };
         let forms = [("patches", "TILE_PIXELS"), ("patch", "1")];
         let general = forms.map(|(name, pixels)| instance(name, pixels, "tile->patch_bytes"));
-        let sized = forms.map(|(name, pixels)| instance(&format!("{name}_of_{}", counts.depth), pixels, &patch_bytes.to_string()));
+        let sized = forms
+            .map(|(name, pixels)| instance(&format!("{name}_of_{}", counts.depth), pixels, &patch_bytes.to_string()));
         counts.sized = Some(sized.clone());
         let choices = general.into_iter().zip(sized).map(|(general, sized)| Member::Choice { general, sized });
         let uses = [("sum", counts.tiles), ("sum_single", counts.single_pixels)].into_iter().zip(choices);
         let sums = uses.filter(|((_, tiles), _)| *tiles > 0).map(|((name, _), choice)| (name, choice)).collect();
 
-        let mut fields = vec![("zero_point", self.zero_point.into()), ("tap_bytes", tap_bytes.into()), ("patch_bytes", patch_bytes.into())];
+        let mut fields = vec![
+            ("zero_point", self.zero_point.into()),
+            ("tap_bytes", tap_bytes.into()),
+            ("patch_bytes", patch_bytes.into()),
+        ];
         let order = Layout::of(self.core).of_convolution(*dtype);
         let (filters, [weight_bytes, bias_bytes]) = self.filters(order, &counts, sums);
         let numbers = [joins_columns.into(), joins_rows.into(), groups, weight_bytes, bias_bytes];

@@ -41,7 +41,10 @@ pub enum Member {
     Struct(Members),
     Function(Function),
     /// A function for any size, and one that is faster for this layer's.
-    Choice { general: Function, sized: Function },
+    Choice {
+        general: Function,
+        sized: Function,
+    },
 }
 
 /// A function of the library, or an *instance* of one: a function that calls it with some arguments fixed.
@@ -91,7 +94,6 @@ impl Routine {
             _ => None,
         }
     }
-
 }
 
 /// The sizes of a step that has no open one.
@@ -108,6 +110,10 @@ fn softmax(plan: &Plan, Step { spec, args, .. }: &Step, rounding: Rounding) -> O
     let length = *dims.last()?;
     let fields = vec![("length", length.into()), ("powers", Member::Array(powers.clone()))];
     let function = Function::of_library(if rounding == Rounding::Fast { "softmax_fast" } else { "softmax_tflm" });
-    (is_dense(INPUT) && is_dense(OUTPUT) && matches!(spec.formula.terms[..], [(Term::Anchor, _)]))
-        .then_some(Routine { function, struct_name: "softmax", fields, kind: Kind::Softmax { length } })
+    (is_dense(INPUT) && is_dense(OUTPUT) && matches!(spec.formula.terms[..], [(Term::Anchor, _)])).then_some(Routine {
+        function,
+        struct_name: "softmax",
+        fields,
+        kind: Kind::Softmax { length },
+    })
 }

@@ -20,7 +20,9 @@ pub struct Output {
 pub enum Form {
     Sums,
     Floats,
-    Fractions { is_clamped: bool },
+    Fractions {
+        is_clamped: bool,
+    },
     /// Any other requantization. None of them has a tuned function.
     General,
 }
@@ -35,13 +37,15 @@ pub fn read(plan: &Plan, step: &Step, sums: &[f64]) -> Option<Output> {
         chain.next();
     }
     let (mut rest, dtype): (Vec<_>, _) = (chain.collect(), step.spec.formula.dtype());
-    let (mut min, mut max) = dtype.range().map_or((f64::NEG_INFINITY, f64::INFINITY), |(min, max)| (min as f64, max as f64));
+    let (mut min, mut max) =
+        dtype.range().map_or((f64::NEG_INFINITY, f64::INFINITY), |(min, max)| (min as f64, max as f64));
     // Clamps are taken from the last to the first. A cast between them changes nothing, if an earlier one leaves it no need to.
     let (mut is_within_type, mut is_clamped) = (true, false);
     while let Some(&(Term::Apply(op, _), _)) = rest.last() {
         match *op {
             Op::Clamp { min: low, max: high } => {
-                let [low, high] = [low, high].map(|bound| if dtype.is_float() { bound.0 } else { bound.0.trunc() } as f64);
+                let [low, high] =
+                    [low, high].map(|bound| if dtype.is_float() { bound.0 } else { bound.0.trunc() } as f64);
                 (min, max) = (low.min(high).clamp(min, max), high.clamp(min, max));
                 is_within_type |= dtype.range().is_some_and(|(least, most)| least as f64 <= low && high <= most as f64);
                 is_clamped = true;
@@ -126,7 +130,12 @@ impl Scaling {
                 };
                 let name = format!("fractions{suffix}{}", if is_clamped { "_clamped" } else { "" });
                 let flags = format!(", {rounding}, {}", u8::from(is_clamped));
-                (name, flags, zero_point, vec![("factors", Tensor::vector(factors)), ("shifts", Tensor::vector(shifts))])
+                (
+                    name,
+                    flags,
+                    zero_point,
+                    vec![("factors", Tensor::vector(factors)), ("shifts", Tensor::vector(shifts))],
+                )
             }
             Scaling::Fixed { factors, exponents, zero_point } => {
                 let arrays = vec![("factors", Tensor::vector(factors)), ("shifts", Tensor::vector(exponents))];
@@ -140,10 +149,12 @@ impl Scaling {
                 ("scaled".into(), String::new(), zero_point, vec![("factors", Tensor::vector(scales))])
             }
         };
-        let is_uniform = |array: &Tensor| array.bytes().chunks(array.dtype().size()).all(|entry| array.bytes().starts_with(entry));
+        let is_uniform =
+            |array: &Tensor| array.bytes().chunks(array.dtype().size()).all(|entry| array.bytes().starts_with(entry));
         let is_shared = arrays.iter().all(|(_, array)| is_uniform(array));
         let length = if is_shared { TILE_FILTERS.min(biases.len()) } else { biases.len() };
-        let mut fields: Members = arrays.iter().map(|(name, array)| (*name, Member::Array(cycled(array, length)))).collect();
+        let mut fields: Members =
+            arrays.iter().map(|(name, array)| (*name, Member::Array(cycled(array, length)))).collect();
         let numbers = [-i32::from(!is_shared), zero_point, min, max].map(Member::from);
         fields.extend(["mask", "zero_point", "min", "max"].into_iter().zip(numbers));
         Output::new(biases, &format!("{name}_{dtype}"), &format!(", {size}{more_arguments}"), form, fields)
@@ -189,7 +200,8 @@ impl<'a> Terms<'a> {
             (Term::Arg(arg), _) => {
                 let Home::Constant(tensor) = &self.plan.buffer(self.step.args[arg].buffer).home else { return None };
                 let (last, outer) = self.step.spec.args[arg].strides.split_last()?;
-                let is_by_filter = *last == 1 && outer.iter().all(|&stride| stride == 0) && tensor.len() == self.filters;
+                let is_by_filter =
+                    *last == 1 && outer.iter().all(|&stride| stride == 0) && tensor.len() == self.filters;
                 is_by_filter.then(|| tensor.clone())?
             }
             _ => return None,
@@ -222,7 +234,9 @@ impl<'a> Terms<'a> {
         };
         Some(match factors.iter().zip(&exponents).map(fraction).collect::<Option<(Vec<i32>, Vec<i8>)>>() {
             Some((factors, shifts)) => Scaling::Fractions { factors, shifts, zero_point, rounds_twice: true },
-            None => Scaling::Fixed { factors, exponents: exponents.iter().map(|&wide| wide as i8).collect(), zero_point },
+            None => {
+                Scaling::Fixed { factors, exponents: exponents.iter().map(|&wide| wide as i8).collect(), zero_point }
+            }
         })
     }
 
@@ -232,7 +246,10 @@ impl<'a> Terms<'a> {
         let (mut factors, mut offsets) = (vec![1i64; self.filters], vec![0i64; self.filters]);
         for (term, _) in arithmetic {
             if let Some(addends) = self.constant_of(term, BinaryOp::Add) {
-                offsets.iter_mut().zip(addends.values::<i64>()).for_each(|(offset, &more)| *offset = offset.wrapping_add(more));
+                offsets
+                    .iter_mut()
+                    .zip(addends.values::<i64>())
+                    .for_each(|(offset, &more)| *offset = offset.wrapping_add(more));
                 continue;
             }
             let by = self.constant_of(term, BinaryOp::Mul)?;
@@ -243,6 +260,10 @@ impl<'a> Terms<'a> {
         let shifts = self.constant_of(shift, BinaryOp::ShiftRight)?;
         let shifts = shifts.values::<i64>().iter().map(|shift| (0..64).contains(shift).then_some(*shift as i8));
         let factors = factors.into_iter().map(|factor| i32::try_from(factor).ok());
-        Some(Scaling::Long { factors: factors.collect::<Option<_>>()?, offsets, shifts: shifts.collect::<Option<_>>()? })
+        Some(Scaling::Long {
+            factors: factors.collect::<Option<_>>()?,
+            offsets,
+            shifts: shifts.collect::<Option<_>>()?,
+        })
     }
 }

@@ -47,7 +47,8 @@ fn check(board: Board, cpu: Cpu, graphs: impl Iterator<Item = (Graph, Vec<Tensor
 /// The last third of the networks have 16 bits. Also makes sure that they reach every routine, rings and generated kernels.
 fn check_networks(board: Board, cpu: Cpu, seeds: Range<u64>) {
     let first_short = seeds.end - (seeds.end - seeds.start) / 3;
-    let text = check(board, cpu, seeds.map(|seed| network(seed, if seed < first_short { DType::I8 } else { DType::I16 })));
+    let text =
+        check(board, cpu, seeds.map(|seed| network(seed, if seed < first_short { DType::I8 } else { DType::I16 })));
     for wanted in FOR_BYTES.iter().chain(FOR_SHORTS) {
         assert!(text.contains(wanted), "no network has `{wanted}`");
     }
@@ -65,13 +66,21 @@ fn plain_c_under_the_sanitizers() {
 #[test]
 fn the_source_for_any_core_runs_on_the_host() {
     for (first, cpu) in (21..).step_by(4).zip([Cpu::CortexM0, Cpu::CortexM4, Cpu::CortexM55]) {
-        check(Board::Host, cpu, (first..).zip([DType::I8, DType::I8, DType::I16, DType::I8]).map(|(seed, dtype)| network(seed, dtype)));
+        check(
+            Board::Host,
+            cpu,
+            (first..).zip([DType::I8, DType::I8, DType::I16, DType::I8]).map(|(seed, dtype)| network(seed, dtype)),
+        );
     }
 }
 
 #[test]
 fn on_a_cortex_m0() {
-    check(emulated(Cpu::CortexM0), Cpu::CortexM0, (33..).zip([DType::I8, DType::I8, DType::I16]).map(|(seed, dtype)| network(seed, dtype)));
+    check(
+        emulated(Cpu::CortexM0),
+        Cpu::CortexM0,
+        (33..).zip([DType::I8, DType::I8, DType::I16]).map(|(seed, dtype)| network(seed, dtype)),
+    );
 }
 
 #[test]
@@ -94,7 +103,10 @@ fn inline_assembly_survives_any_optimization() {
 /// The outputs of some networks of floats, which must be near the interpreter's.
 fn run_floats(board: Board, cpu: Cpu, seeds: Range<u64>) -> Option<Vec<Buffers>> {
     let graphs: Vec<_> = seeds.map(|seed| network(seed, DType::F32)).collect();
-    let cases: Vec<_> = graphs.iter().map(|(graph, inputs)| (compile(&graph.clone().into(), cpu), bytes(inputs))).collect();
+    let cases: Vec<_> = graphs
+        .iter()
+        .map(|(graph, inputs)| (compile(&lower(graph.clone(), Rounding::Tflm), cpu), bytes(inputs)))
+        .collect();
     for routine in ["sum_f32_patch", "sum_f32_taps"] {
         assert!(cases.iter().any(|(source, _)| source.text("case").contains(routine)), "no network has `{routine}`");
     }
@@ -103,7 +115,10 @@ fn run_floats(board: Board, cpu: Cpu, seeds: Range<u64>) -> Option<Vec<Buffers>>
         for (expected, found) in planish_interp::run(graph, inputs).unwrap().iter().zip(outputs) {
             let found = Tensor::from_bytes(expected.dtype(), expected.dims(), found.clone()).unwrap();
             let is_near = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-4 * a.abs().max(1.0);
-            assert!(expected.values().iter().zip(found.values()).all(is_near), "case {index}: {found:?}, not {expected:?}");
+            assert!(
+                expected.values().iter().zip(found.values()).all(is_near),
+                "case {index}: {found:?}, not {expected:?}"
+            );
         }
     }
     Some(all_outputs)
@@ -136,8 +151,34 @@ fn zz_many() {
     let Ok(from) = std::env::var("FROM") else { return };
     let from: u64 = from.parse().unwrap();
     std::thread::scope(|s| {
-    s.spawn(|| { check(emulated(Cpu::CortexM55), Cpu::CortexM55, (from..from + 45).map(|s| network(s, if s % 4 == 0 { DType::I16 } else { DType::I8 }))); });
-    s.spawn(|| { check(emulated(Cpu::CortexM4), Cpu::CortexM4, (from + 50..from + 95).map(|s| network(s, if s % 4 == 0 { DType::I16 } else { DType::I8 })));
-     for seed in from * 100..from * 100 + 600 { let (g, i) = network(seed, DType::I8); let l = lower(g, Rounding::Tflm); let p = planish_lower::generate(&planish_lower::plan(l.main(), Cpu::CortexM55).unwrap_or_else(|e| panic!("{seed} {e}"))); if seed % 10 == 0 { let b = bytes(&i); assert!(planish_kernel::interpret(&p, &b.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap() == bytes(&planish_interp::run(l.main(), &i).unwrap()), "{seed}"); } } });
+        s.spawn(|| {
+            check(
+                emulated(Cpu::CortexM55),
+                Cpu::CortexM55,
+                (from..from + 45).map(|s| network(s, if s % 4 == 0 { DType::I16 } else { DType::I8 })),
+            );
+        });
+        s.spawn(|| {
+            check(
+                emulated(Cpu::CortexM4),
+                Cpu::CortexM4,
+                (from + 50..from + 95).map(|s| network(s, if s % 4 == 0 { DType::I16 } else { DType::I8 })),
+            );
+            for seed in from * 100..from * 100 + 600 {
+                let (g, i) = network(seed, DType::I8);
+                let l = lower(g, Rounding::Tflm);
+                let p = planish_lower::generate(
+                    &planish_lower::plan(l.main(), Cpu::CortexM55).unwrap_or_else(|e| panic!("{seed} {e}")),
+                );
+                if seed % 10 == 0 {
+                    let b = bytes(&i);
+                    assert!(
+                        planish_kernel::interpret(&p, &b.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap()
+                            == bytes(&planish_interp::run(l.main(), &i).unwrap()),
+                        "{seed}"
+                    );
+                }
+            }
+        });
     });
 }

@@ -1,7 +1,8 @@
 //! Seeded networks with branches, in floats or as a quantizer would write them.
 
 use planish_ir::{
-    BinaryOp, Builder, DType, Elem, Graph, Op, Padding, Quant, ReduceOp, Tensor, Type, UnaryOp, Value, Window,
+    BinaryOp, Builder, Coordinates, DType, Dim, Elem, Filter, Graph, Op, Padding, Quant, ReduceOp, Resize, Tensor,
+    Type, UnaryOp, Value, Window,
 };
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -83,7 +84,8 @@ impl Net {
         }
         // Now and then a filter is dead, or so loud that its factor is above 1.
         let odd_one = self.pick(&[1.0, 1.0, 1.0, 1.0, 1.0, 1e-12, 1e3]);
-        let mut scales: Vec<f32> = (0..filters).map(|_| self.rng.random_range(0.003..0.012) / (size as f32).sqrt()).collect();
+        let mut scales: Vec<f32> =
+            (0..filters).map(|_| self.rng.random_range(0.003..0.012) / (size as f32).sqrt()).collect();
         scales[filters - 1] *= if filters > 1 { odd_one } else { 1.0 };
         let quant = match self.rng.random_bool(0.7) {
             true => Quant::per_axis(0, scales, vec![0; filters]),
@@ -154,6 +156,10 @@ impl Net {
             13 => self.builder.push(Op::Concat { axis: 1 }, &[x, x]).unwrap(),
             14 if channels.is_multiple_of(2) => self.conv(x, &taps, window, 2, 2 * filters),
             15 if dims[1] < 20 => self.upsampled(x),
+            16 if rank == 2 && self.dtype != DType::I16 => {
+                let (filter, sizes) = (self.pick(&[Filter::Linear, Filter::Floor]), [self.pick(&[7, 18, 25]), dims[2]]);
+                self.resized(x, sizes, filter)
+            }
             _ => {
                 let deeper = self.conv(x, &taps, same, 1, filters);
                 self.joined(x, deeper)
@@ -169,6 +175,11 @@ impl Net {
         let twice = self.builder.push(Op::Broadcast { shape: [rows, 2, rest].into() }, &[apart]).unwrap();
         dims[1] *= 2;
         self.builder.push(Op::Reshape { shape: dims[..].into() }, &[twice]).unwrap()
+    }
+
+    pub fn resized(&mut self, x: Value, sizes: [usize; 2], filter: Filter) -> Value {
+        let resize = Resize::spatial(&sizes.map(Dim::from), filter, Coordinates::HalfPixel);
+        self.builder.push(Op::Resize(resize), &[x]).unwrap()
     }
 
     /// The channels of both.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use planish_kernel::Event;
 
 use super::arena::{events, loop_start, touched};
-use crate::{Anchor, BufferId, Extent, Home, INPUT, OUTPUT, Plan, Step};
+use crate::{Anchor, BufferId, Extent, Home, INDEXES, INPUT, OUTPUT, Plan, Step, View};
 
 pub(crate) fn check(plan: &Plan) -> Result<(), String> {
     let permanent = plan.permanent_buffers();
@@ -138,14 +138,28 @@ fn pieces(plan: &Plan, step: &Step, arg: usize, span: &Range<usize>) -> Vec<Piec
         let place = step.args[arg].offset + offset;
         (place..place + bytes, start as isize - place as isize)
     };
-    let (Anchor::Window { axes, ring: Some(table), .. }, Some(band), INPUT) = (&step.spec.anchor, &step.band, arg) else {
-        return vec![piece(0, span.start, span.len())];
-    };
-    let (table, input) = (step.args[*table], &band.whole().spec.args[INPUT]);
-    let Home::Constant(offsets) = &plan.buffer(table.buffer).home else { unreachable!("a ring's table is constant") };
-    let (rows, pitch) = (axes[0].input.most(), input.strides[1] as usize * input.storage.elem.bytes());
-    let offsets = offsets.values::<i32>().iter().skip(table.offset / 4).take(rows).enumerate();
-    offsets.map(|(row, &offset)| piece(offset as usize, span.start + row * pitch, span.len() - (rows - 1) * pitch)).collect()
+    let whole = step.band.as_ref().map_or(step, |band| band.whole());
+    let elem = step.spec.args[arg].storage.elem.bytes();
+    match (&step.spec.anchor, arg) {
+        (Anchor::Window { axes, ring: Some(table), .. }, INPUT) => {
+            let View { buffer, offset } = step.args[*table];
+            let Home::Constant(offsets) = &plan.buffer(buffer).home else { unreachable!("a ring's table is constant") };
+            let (rows, pitch) = (axes[0].input.most(), whole.spec.args[INPUT].strides[1] as usize * elem);
+            let row = |(row, &offset): (usize, &i32)| {
+                piece(offset as usize, span.start + row * pitch, span.len() - (rows - 1) * pitch)
+            };
+            offsets.values::<i32>().iter().skip(offset / 4).take(rows).enumerate().map(row).collect()
+        }
+        (Anchor::Gather { axis, taps, .. }, INPUT) if step.args[INDEXES].buffer != whole.args[INDEXES].buffer => {
+            let (rows, pitch) =
+                (step.band.as_ref().map_or(0..0, |band| band.rows.clone()), axis.stride as usize * elem);
+            let [meant, used] = [whole, step].map(|step| step.constant_indexes(plan).unwrap_or_default());
+            let pairs = meant[rows.start * taps.unwrap_or(1)..rows.end * taps.unwrap_or(1)].iter().zip(used);
+            let (first, bytes) = (whole.args[INPUT].offset, (span.len() - 1) % pitch + 1);
+            pairs.map(|(&meant, &used)| piece(used as usize * pitch, first + meant as usize * pitch, bytes)).collect()
+        }
+        _ => vec![piece(0, span.start, span.len())],
+    }
 }
 
 #[cfg(test)]

@@ -148,7 +148,9 @@ impl<'g> Grouping<'g> {
                 requantization.iter().for_each(|value| self.is_requantizing[value.index()] = true);
                 end = requantization.last().copied().unwrap_or(end);
                 let may_clamp = self.graph.ty(end).dtype != DType::I32;
-                while let Some(clamp) = self.follower(end).filter(|node| may_clamp && matches!(node.op, Op::Clamp { .. })) {
+                while let Some(clamp) =
+                    self.follower(end).filter(|node| may_clamp && matches!(node.op, Op::Clamp { .. }))
+                {
                     end = clamp.result();
                 }
             }
@@ -166,7 +168,11 @@ impl<'g> Grouping<'g> {
         let first = self.follower(sums).filter(is_start);
         let values: Vec<Value> = std::iter::successors(first, next).take(MAX_MEMBERS / 2).map(Node::result).collect();
         let is_narrow = |&value: &Value| matches!(self.graph.ty(value).dtype, DType::I8 | DType::U8 | DType::I16);
-        if self.graph.ty(sums).dtype == DType::I32 && values.last().is_some_and(is_narrow) { values } else { Vec::new() }
+        if self.graph.ty(sums).dtype == DType::I32 && values.last().is_some_and(is_narrow) {
+            values
+        } else {
+            Vec::new()
+        }
     }
 
     /// The only reader of a value, if it is elementwise and reads nothing else but constants.

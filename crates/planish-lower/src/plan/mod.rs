@@ -19,10 +19,10 @@ pub(crate) mod symbols;
 use std::ops::Range;
 use std::sync::Arc;
 
-use planish_ir::{ScaledWeights, Size, Tensor};
+use planish_ir::{DType, ScaledWeights, Size, Tensor};
 use planish_kernel::{Cpu, Flow, Port};
 
-use crate::{BlockPanels, Extent, Panels, Spec, Tiling};
+use crate::{BlockPanels, Extent, INDEXES, Panels, Spec, Tiling};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -138,6 +138,15 @@ impl Band {
 impl Step {
     pub(crate) fn new(name: Arc<str>, spec: Spec, args: Vec<View>, macs: u64) -> Step {
         Step { name, spec, args, macs, task: None, band: None }
+    }
+
+    /// A gather's indexes from its first on, if they are constants of 32 bits.
+    pub(crate) fn constant_indexes<'p>(&self, plan: &'p Plan) -> Option<&'p [i32]> {
+        let View { buffer, offset } = self.args[INDEXES];
+        match &plan.buffer(buffer).home {
+            Home::Constant(indexes) if indexes.dtype() == DType::I32 => indexes.values().get(offset / 4..),
+            _ => None,
+        }
     }
 
     /// The arguments that lie in rings, each with its [span](Band::spans).

@@ -470,7 +470,9 @@ impl Formula {
 
     /// Whether it reads an argument in any way.
     pub(crate) fn reads(&self, arg: usize) -> bool {
-        self.terms.iter().any(|(term, _)| matches!(*term, Term::Arg(own) | Term::Lookup { table: own, .. } if own == arg))
+        self.terms
+            .iter()
+            .any(|(term, _)| matches!(*term, Term::Arg(own) | Term::Lookup { table: own, .. } if own == arg))
     }
 
     pub fn dtype(&self) -> DType {

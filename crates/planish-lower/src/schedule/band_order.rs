@@ -37,7 +37,8 @@ pub struct CutStep<'a> {
 
 impl<'a> CutStep<'a> {
     pub fn new(plan: &Plan, step: &'a Step, cut: Option<Cut>) -> Self {
-        let may_change = |&arg: &usize| matches!(plan.buffer(step.args[arg].buffer).home, Home::Arena { .. } | Home::Output(_));
+        let may_change =
+            |&arg: &usize| matches!(plan.buffer(step.args[arg].buffer).home, Home::Arena { .. } | Home::Output(_));
         let args = (0..step.args.len()).filter(may_change).filter(|&arg| Some(arg) != step.spec.scratch());
         let reaches = args.map(|arg| Reach::of(plan, step, arg, cut.as_ref().map(|cut| cut.axis))).collect();
         CutStep { step, cut, reaches }
@@ -54,7 +55,7 @@ impl<'a> CutStep<'a> {
 
     /// A ring of a multiple of this many bytes never wraps within what a band takes for one piece.
     pub fn ring_unit(&self, reach: &Reach) -> usize {
-        let height = self.cut.as_ref().filter(|_| reach.window.is_none()).map_or(1, |cut| cut.height);
+        let height = self.cut.as_ref().filter(|_| !reach.finds_rows()).map_or(1, |cut| cut.height);
         height * reach.pitch
     }
 }
@@ -124,7 +125,9 @@ impl<'a> BandOrder<'a> {
 fn waits_of<'a>(steps: &'a [CutStep], position: usize) -> Vec<Wait<'a>> {
     let mut waits = Vec::new();
     for (earlier, step) in steps[..position].iter().enumerate().rev() {
-        for (theirs, own) in step.reaches.iter().flat_map(|theirs| steps[position].reaches.iter().map(move |own| (theirs, own))) {
+        for (theirs, own) in
+            step.reaches.iter().flat_map(|theirs| steps[position].reaches.iter().map(move |own| (theirs, own)))
+        {
             if theirs.buffer == own.buffer && (theirs.is_written() || own.is_written()) {
                 waits.push((earlier, theirs, own));
             }

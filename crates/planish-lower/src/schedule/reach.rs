@@ -16,27 +16,43 @@ pub struct Reach {
     /// 0 if every band may touch all.
     pub pitch: usize,
     pub extent: usize,
-    /// Leads from the rows of the result to those of the argument, unless they are the same.
-    pub window: Option<WindowAxis>,
+    pub rows: Rows,
+}
+
+/// Which rows of an argument one row of the result reads.
+#[derive(Clone, Debug)]
+pub enum Rows {
+    Same,
+    Window(WindowAxis),
+    /// Those that a gather's constant indexes lead to, as in a resize. They never go back.
+    Listed(Vec<Range<usize>>),
 }
 
 impl Reach {
     /// For a step that is cut along `axis`, if it is cut.
     pub fn of(plan: &Plan, step: &Step, arg: usize, axis: Option<usize>) -> Reach {
         let (View { buffer, offset }, access) = (step.args[arg], &step.spec.args[arg]);
-        let all = Reach { arg, buffer, start: 0, pitch: 0, extent: plan.buffer(buffer).bytes, window: None };
+        let all = Reach { arg, buffer, start: 0, pitch: 0, extent: plan.buffer(buffer).bytes, rows: Rows::Same };
         let is_regular = !access.shift.is_open() && access.strides.iter().all(|&stride| stride >= 0);
         let Some(axis) = axis.filter(|_| is_regular) else { return all };
-        let Some((dims, further)) = extent(&step.spec, arg) else { return all };
+        let Some((dims, mut further)) = extent(&step.spec, arg) else { return all };
         let across = dims.iter().zip(&access.strides).enumerate().filter(|&(other, _)| other != axis);
         let last: usize = across.map(|(_, (dim, &stride))| dim.saturating_sub(1) * stride as usize).sum();
-        let window = match &step.spec.anchor {
-            Anchor::Window { axes, .. } if (arg, axis) == (INPUT, ROWS) => axes[0].fixed(),
-            _ => None,
-        };
+        let (mut stride, mut rows) = (access.strides[axis], Rows::Same);
+        match (&step.spec.anchor, arg) {
+            (Anchor::Window { axes, .. }, INPUT) if axis == ROWS => rows = axes[0].fixed().map_or(rows, Rows::Window),
+            (Anchor::Gather { axis: indexed, .. }, INPUT) if let Some(listed) = listed_rows(plan, step, axis) => {
+                (stride, further, rows) = (indexed.stride, 0, Rows::Listed(listed));
+            }
+            _ => {}
+        }
         let elem = access.storage.elem.bytes();
-        let (pitch, extent) = (access.strides[axis] as usize * elem, (last + further + 1) * elem);
-        Reach { start: offset, pitch, extent, window, ..all }
+        Reach { start: offset, pitch: stride as usize * elem, extent: (last + further + 1) * elem, rows, ..all }
+    }
+
+    /// Whether a band finds each row by itself, so that its rows need not lie in one piece.
+    pub fn finds_rows(&self) -> bool {
+        !matches!(self.rows, Rows::Same)
     }
 
     pub fn is_written(&self) -> bool {
@@ -45,15 +61,38 @@ impl Reach {
 
     /// What these rows of the result touch. It is empty where a window covers only padding.
     pub fn span(&self, rows: &Range<usize>) -> Range<usize> {
-        let rows = self.window.map_or(rows.clone(), |window| {
-            let top = |row: usize| row * window.stride;
-            let bottom = top(rows.end - 1) + (window.kernel - 1) * window.dilation + 1;
-            let [start, end] = [top(rows.start), bottom].map(|row| row.saturating_sub(window.pad_before).min(window.input));
-            start..end
-        });
+        let rows = match &self.rows {
+            Rows::Same => rows.clone(),
+            Rows::Window(window) => {
+                let top = |row: usize| row * window.stride;
+                let bottom = top(rows.end - 1) + (window.kernel - 1) * window.dilation + 1;
+                let inside = |row: usize| row.saturating_sub(window.pad_before).min(window.input);
+                inside(top(rows.start))..inside(bottom)
+            }
+            Rows::Listed(listed) => listed[rows.start].start..listed[rows.end - 1].end,
+        };
         let start = self.start + rows.start * self.pitch;
         start..if rows.is_empty() { start } else { start + (rows.len() - 1) * self.pitch + self.extent }
     }
+}
+
+/// The rows that a gather reads for each index of `axis`, if its indexes are constants that follow that axis alone and ascend.
+fn listed_rows(plan: &Plan, step: &Step, axis: usize) -> Option<Vec<Range<usize>>> {
+    let Spec { anchor: Anchor::Gather { axis: indexed, taps, .. }, args, .. } = &step.spec else { return None };
+    let taps = taps.unwrap_or(1);
+    let follows_axis = args[INDEXES]
+        .strides
+        .iter()
+        .enumerate()
+        .all(|(own, &stride)| stride == if own == axis { taps as isize } else { 0 });
+    let indexes =
+        step.constant_indexes(plan).filter(|_| follows_axis && args[INPUT].strides[axis] == 0 && indexed.stride > 0)?;
+    let rows_of = |taps: &[i32]| {
+        let (first, last) = (usize::try_from(*taps.iter().min()?).ok()?, *taps.iter().max()? as usize);
+        (last < indexed.size.most()).then_some(first..last + 1)
+    };
+    let listed: Vec<_> = indexes.chunks(taps).take(step.spec.dims[axis].most()).map(rows_of).collect::<Option<_>>()?;
+    listed.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end).then_some(listed)
 }
 
 /// The sizes that go with an argument's strides, and how many elements further the anchor reads from each place.

@@ -8,6 +8,7 @@ mod broadcasts;
 mod flow;
 mod in_place;
 mod indexing;
+mod inputs;
 mod integers;
 mod quantized;
 mod ranks;
@@ -28,7 +29,8 @@ const SMALL: usize = 256;
 
 /// The graph as a file for `runtime` would spell it.
 pub fn legalize(graph: &Graph, runtime: Runtime) -> Result<Graph> {
-    legalize_graph(graph, runtime).map_err(|error| fault!("{error}"))
+    let graph = if runtime == Runtime::Micro { inputs::with_scaled_inputs(graph) } else { Ok(graph.clone()) };
+    graph.and_then(|graph| legalize_graph(&graph, runtime)).map_err(|error| fault!("{error}"))
 }
 
 fn legalize_graph(graph: &Graph, runtime: Runtime) -> planish_ir::Result<Graph> {
@@ -131,7 +133,7 @@ impl<'a> NodeRewriter<'a> {
             return Ok(self.first_of(needs)?.map_or(Action::Keep, replace));
         }
         let forms: &[Rule] = match self.builtin {
-            None => &[Self::gate, Self::spatial_form, Self::update_row, Self::indexing_form],
+            None => &[Self::gate, Self::spatial_form, Self::spread_input, Self::update_row, Self::indexing_form],
             Some(_) if has_kernel => &[Self::lower_rank],
             Some(_) => &[Self::join_copies],
         };

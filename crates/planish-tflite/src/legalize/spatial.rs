@@ -6,6 +6,7 @@ use planish_ir::{
 };
 
 use super::NodeRewriter;
+use crate::builtin::Runtime;
 use crate::error::Result;
 use crate::form::{is_real, kernel, resize_form, spatial};
 use crate::weights::Weights;
@@ -156,6 +157,47 @@ impl NodeRewriter<'_> {
         let op = Op::ConvTranspose { window: unpadded(window), output_padding, groups: 1, input_zero_point: 0 };
         let whole = self.push(op, &self.inputs.clone())?;
         Ok(Some(self.builder.formula([whole], |[whole]| whole.slice(spans))?))
+    }
+
+    /// An integer transposed convolution that has no kernel, as an ordinary one: zeros go between the inputs, and the taps are
+    /// reversed. TFLite Micro cannot take the way through floats that LiteRT does.
+    pub(super) fn spread_input(&mut self) -> Result<Option<Value>> {
+        let &Op::ConvTranspose { ref window, ref output_padding, groups, .. } = &self.node.op else { return Ok(None) };
+        let (Some([images, height, width, channels]), Some(weights)) = (
+            self.x.shape.fixed().and_then(|dims| <[usize; 4]>::try_from(dims).ok()),
+            Weights::of(self.builder, self.inputs[1]),
+        ) else {
+            return Ok(None);
+        };
+        if self.runtime != Runtime::Micro || !self.x.is_quantized() {
+            return Ok(None);
+        }
+        let (kernel, mut spans, mut pads) = (kernel(self.graph, self.node), vec![Span::ALL; 4], Vec::new());
+        let spread: [usize; 2] = [height * window.strides[0], width * window.strides[1]];
+        for (axis, dim) in spatial(self.x).iter().enumerate() {
+            let (skipped, _) = window.transposed_axis(axis, dim, kernel[axis], output_padding[axis])?;
+            let (reach, output) =
+                ((kernel[axis] - 1) * window.dilations[axis], spatial(self.result)[axis].size().bounds().1 as usize);
+            // The outputs read the spread input from `skipped - reach` up to `end`.
+            let (start, end) = (skipped.saturating_sub(reach), skipped + output);
+            pads.push((reach.saturating_sub(skipped), end.saturating_sub(spread[axis])));
+            spans[axis + 1] = Span::run(start, end.min(spread[axis]).saturating_sub(start));
+        }
+        let is_cropped = spans[1..3] != spread.map(|size| Span::run(0, size));
+        let with_zeros = self.builder.formula([self.inputs[0]], |[mut x]| {
+            let rows = [[images * height, width, 1, channels], [images, height, 1, spread[1] * channels]];
+            for (shape, &stride) in rows.into_iter().zip(window.strides.iter().rev()).filter(|(_, stride)| **stride > 1)
+            {
+                x = x.reshape(shape).pad(vec![(0, 0), (0, 0), (0, stride - 1), (0, 0)]);
+            }
+            let x = x.reshape([images, spread[0], spread[1], channels]);
+            if is_cropped { x.slice(spans) } else { x }
+        })?;
+        let mut inputs = self.inputs.clone();
+        (inputs[0], inputs[1]) = (with_zeros, weights.with_taps_reversed()?.add_to(self.builder)?);
+        let window =
+            Window { dilations: window.dilations.clone(), padding: Padding::Explicit(pads), ..Window::unit(2) };
+        self.push(Op::Conv { window, groups, input_zero_point: 0 }, &inputs).map(Some)
     }
 
     fn max_pool(&mut self, kernel: &[usize], window: &Window) -> Result<Value> {

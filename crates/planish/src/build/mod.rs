@@ -1,7 +1,9 @@
 //! The main job: quantize, compile, and measure what was written against the source.
 
 mod alternative;
+mod c_source;
 mod charts;
+mod check_c;
 mod layers;
 pub(crate) mod markup;
 mod notebook;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use std::sync::Mutex;
 
 pub use alternative::Alternative;
+pub use c_source::{LayerCost, SourceReport};
 pub use notebook::comparison_html;
 use planish_codegen::Image;
 pub use report::{Figures, Report, SampleSource};
@@ -46,10 +49,14 @@ pub struct BuildOptions {
     pub name: Option<String>,
     /// How to quantize.
     pub quantize: QuantizeOptions,
-    /// What code to generate. This machine must be able to run it.
+    /// What code to generate. This machine must be able to run any machine code.
     pub code: CodeOptions,
     /// As in [`CompileOptions`](crate::CompileOptions).
     pub separate_weights: bool,
+    /// As in [`CompileOptions`](crate::CompileOptions).
+    pub max_ram: Option<u64>,
+    /// As in [`CompileOptions`](crate::CompileOptions).
+    pub max_flash: Option<u64>,
 }
 
 impl BuildOptions {
@@ -86,17 +93,23 @@ struct Libraries {
     after: Figures,
     alternative: Option<Alternative>,
     profile: Option<Profile>,
-    old: Machine,
-    new: Machine,
+    c_source: Option<SourceReport>,
+    old: Runner,
+    new: Runner,
 }
 
 impl Model {
     /// The model with a range for each open size, which is one size unless it is given or the samples differ in it.
+    /// That for a microcontroller has fixed sizes.
     fn for_library(&self, options: &BuildOptions) -> Result<Self> {
         let samples = options.calibration.iter().chain(&options.inputs);
         let model =
             self.bounded_by(&samples.map(|samples| samples.for_stream(options.quantize.stream)).collect::<Vec<_>>())?;
-        model.require(Wanted::Ranges).map(|()| model)
+        if options.code.target != Target::C {
+            return model.require(Wanted::Ranges).map(|()| model);
+        }
+        let runtime = if model.runtime == Runtime::LiteRt { Runtime::Micro } else { model.runtime.clone() };
+        model.for_runtime(runtime).with_batch_of_one()?.fixed()
     }
 
     /// Writes a `.tflite`, a shared library, its header and `report.html` into `folder`.
@@ -104,8 +117,10 @@ impl Model {
     /// The library is compiled from the written `.tflite`, then loaded from disk and run against this model. It takes
     /// each open size in the range that was given, or else in that of the samples. Weights that a `.tflite` cannot
     /// hold go into a `.pir` instead, as does a model for [`Runtime::Planish`]. For [`Target::Wasm32`]
-    /// the library is WebAssembly with its ES module, and Node runs it.
+    /// the library is WebAssembly with its ES module, and Node runs it. For [`Target::C`] it is C source with a file for
+    /// CMake, and the `.tflite` is one for TFLite Micro.
     pub fn build(&self, folder: impl AsRef<Path>, options: &BuildOptions) -> Result<Report> {
+        c_source::check_options(options)?;
         let warnings = Arc::new(Warnings { heard: Mutex::default(), next: self.observer.clone() });
         let source = Model { observer: warnings.clone(), ..self.clone() }.for_library(options)?;
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
@@ -115,20 +130,21 @@ impl Model {
             || options.quantize.budget != Budget::default();
         let recipe = quantizes.then(|| options.quantize.recipe.label().to_owned());
         let model_file = |extension| format!("{name}.{}.{extension}", recipe.as_deref().unwrap_or("optimized"));
-        let is_for_web = options.code.target == Target::Wasm32;
         let inputs = self.sources_with(options.calibration.iter().chain(&options.inputs));
         let staging = Staging::new(folder.as_ref(), &inputs)?;
-        let [library, interface] = match is_for_web {
-            true => [format!("{name}.wasm"), format!("{name}.js")],
-            false => [format!("lib{name}.so"), format!("{name}.h")],
+        let target = &options.code.target;
+        let code_files = match target {
+            Target::Wasm32 => vec![format!("{name}.wasm"), format!("{name}.js")],
+            Target::C => vec![format!("{name}.c"), format!("{name}.h"), format!("{name}.cmake")],
+            _ => vec![format!("lib{name}.so"), format!("{name}.h")],
         };
         let format = if self.runtime == Runtime::Planish { "pir" } else { "tflite" };
-        for file in [&model_file(format), &library, &interface, "report.html"] {
+        for file in [&model_file(format)].into_iter().chain(&code_files).chain([&"report.html".into()]) {
             staging.reserve(file)?;
         }
-        if is_for_web {
+        if *target == Target::Wasm32 {
             web::check_can_build(options)?;
-        } else if !options.code.runs_here() {
+        } else if *target != Target::C && !options.code.runs_here() {
             let reason = "`build` runs what it writes, which this machine cannot; use `quantize` and `compile`";
             return Err(ErrorKind::System.because(reason));
         }
@@ -137,8 +153,9 @@ impl Model {
         let samples = samples.bind(&source)?;
         let labels = Labels::of(&samples, &source)?;
 
-        // The speeds of this machine's own instruction set say nothing about a browser.
-        let cpu = if is_for_web { options.code.cpu()?.name().parse()? } else { options.code.cpu.clone() };
+        // The speeds of this machine's own instruction set say nothing about a browser or a microcontroller.
+        let is_elsewhere = matches!(target, Target::Wasm32 | Target::C);
+        let cpu = if is_elsewhere { options.code.cpu()?.name().parse()? } else { options.code.cpu.clone() };
         let quantize = QuantizeOptions { cpu, is_for_library: true, ..options.quantize.clone() };
         let result = match quantizes {
             true => source.quantize(options.calibration.as_ref(), &quantize)?,
@@ -152,7 +169,11 @@ impl Model {
 
         let timed = samples.first(&source)?;
         let job = Job { options, staging, name, recipe, source, written, samples, sample_source, timed };
-        let libraries = if is_for_web { self.web_libraries(&job) } else { self.native_libraries(&job, &library) }?;
+        let libraries = match target {
+            Target::Wasm32 => self.web_libraries(&job),
+            Target::C => self.c_libraries(&job),
+            _ => self.native_libraries(&job, &code_files[0]),
+        }?;
         job.finish(libraries, labels, &warnings)
     }
 
@@ -183,13 +204,15 @@ impl Model {
                 library_bytes: self.library_bytes(image, name, library_file.as_ref())?,
                 workspace_bytes: image.workspace_bytes() as u64,
                 latency_us: timer.best(),
+                estimated_instructions: None,
             })
         };
         let (before, after) = (figures(self, &old_image, old_timer)?, figures(written, &new_image, new_timer)?);
         let profile =
             written.unobserved().bench_on(timed, &BenchOptions { profile: true, code: options.code.clone() })?.profile;
-        let (cpu, old, new) = (options.code.cpu()?.to_string(), Machine::Native(old), Machine::Native(new));
-        Ok(Libraries { cpu, before, after, alternative, profile, old, new })
+        let (old, new) = (Runner::new(source, Machine::Native(old)), Runner::new(written, Machine::Native(new)));
+        let cpu = options.code.cpu()?.to_string();
+        Ok(Libraries { cpu, before, after, alternative, profile, c_source: None, old, new })
     }
 }
 
@@ -197,18 +220,18 @@ impl Job<'_> {
     /// Compares the outputs of the two libraries, writes the report, and puts all files in place.
     fn finish(self, libraries: Libraries, labels: Option<Labels>, warnings: &Warnings) -> Result<Report> {
         let Job { options, staging, name, recipe, source, written, samples, sample_source, timed } = self;
-        let Libraries { cpu, before, after, alternative, profile, old, new } = libraries;
+        let Libraries { cpu, before, after, alternative, profile, c_source, old, new } = libraries;
         let expected = if sample_source == SampleSource::Random {
             // Both libraries come from the same kernels here, so they would agree on a wrong answer.
             let reference = RunOptions { engine: Engine::Reference, code: options.code.clone(), ..Default::default() };
             source.unobserved().without_index_checks()?.runner(&reference)?
         } else {
-            Runner::new(&source, old)
+            old
         };
         let stream = options.quantize.stream;
         let check = Check { source: &source, other: &written, samples: &samples, stream, is_quick: false };
         let Comparison { outputs, accuracy, layers, advice, mending_recipe, .. } =
-            check.run([expected, Runner::new(&written, new)], labels)?.made_with(&options.quantize.effort);
+            check.run([expected, new], labels)?.made_with(&options.quantize.effort);
 
         let mut report = Report {
             name,
@@ -225,6 +248,7 @@ impl Job<'_> {
             advice,
             mending_recipe,
             profile,
+            c_source,
             samples: samples.count(),
             sample_source,
             warnings: std::mem::take(&mut warnings.heard.lock().expect("no holder panics")),

@@ -5,7 +5,7 @@ use html_escape::encode_quoted_attribute as escape;
 use super::markup::{Names, bar, figure, sortable, table};
 use super::{Report, layers};
 use crate::compare::{self, GOOD_SQNR_DB, POOR_SQNR_DB};
-use crate::{Profile, text};
+use crate::{Profile, SourceReport, text};
 
 pub(crate) const STYLE: &str = include_str!("report.css");
 
@@ -27,7 +27,8 @@ pub(super) fn html(report: &Report) -> String {
         outputs = table(&compare::outputs_table(&report.outputs)),
         method = escape(&report.method()),
         layers = layers::all(&report.layers),
-        profile = report.profile.as_ref().map(profile).unwrap_or_default(),
+        profile =
+            report.profile.as_ref().map(profile).or(report.c_source.as_ref().map(layer_costs)).unwrap_or_default(),
     )
 }
 
@@ -78,5 +79,33 @@ fn profile(profile: &Profile) -> String {
         "<h2>Where the time goes</h2>\n<p class=\"lines\">{}</p>\n{}",
         escape(&profile.summary()),
         sortable("profile", "><<><><>", &headings, &rows)
+    )
+}
+
+fn layer_costs(source: &SourceReport) -> String {
+    let layers = &source.layer_costs;
+    let names = Names::new(layers.iter().map(|layer| &*layer.name).collect());
+    let total = source.footprint.estimated_instructions.unwrap_or(0).max(1) as f64;
+    let share = |at: usize| layers[at].estimated_instructions as f64 / total;
+    let mut costliest_first: Vec<usize> = (0..layers.len()).collect();
+    costliest_first.sort_by(|&a, &b| share(b).total_cmp(&share(a)));
+    let count = |count: u64| figure(count as f64, &text::count(count));
+    let row = |&at: &usize| {
+        let cells = [
+            count(at as u64),
+            format!("<td>{}</td>", names.html(at)),
+            count(layers[at].estimated_instructions),
+            bar(share(at), share(costliest_first[0])),
+            count(layers[at].flash_bytes),
+            count(layers[at].ram_bytes),
+        ];
+        format!("<tr>{}</tr>\n", cells.concat())
+    };
+    let rows: Vec<String> = costliest_first.iter().map(row).collect();
+    let headings = ["#", "layer", "instructions", "of run", "flash", "RAM in use"];
+    format!(
+        "<h2>What each layer takes</h2>\n<p>Instructions are estimated. Sizes are bytes. The RAM in use while a layer runs \
+         includes what other layers hold meanwhile.</p>\n{}",
+        sortable("costs", "><><>>", &headings, &rows)
     )
 }

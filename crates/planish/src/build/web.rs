@@ -12,14 +12,13 @@ use crate::run::Machine;
 use crate::run::machine::Input;
 use crate::run::web::{InNode, time_in_turns};
 use crate::staging::cannot_write;
-use crate::{BuildOptions, ErrorKind, Model, Result, Tensor, samples};
+use crate::{BuildOptions, ErrorKind, Model, Result, Runner, Tensor, samples};
 
 /// Fails before any work is done if the build could not be checked.
 pub(super) fn check_can_build(options: &BuildOptions) -> Result<()> {
     if options.separate_weights {
         return Err(ErrorKind::Usage.because("WebAssembly always has its weights apart; leave --separate-weights out"));
     }
-    options.code.cpus()?;
     planish_runtime::Node::start().map(drop).map_err(|error| {
         ErrorKind::System
             .because(format_args!("{error}; install Node, or use `quantize` and `compile`, which need none"))
@@ -60,6 +59,7 @@ impl Compiled {
             library_bytes: download.map(|(_, contents)| contents.len() as u64).sum(),
             workspace_bytes: self.workspace_bytes as u64,
             latency_us,
+            estimated_instructions: None,
         }
     }
 
@@ -106,8 +106,9 @@ impl Model {
             after: shipped.figures(written, &new.variant, new_times[0]),
             alternative: None,
             profile: None,
-            old: Machine::Web(old),
-            new: Machine::Web(new),
+            c_source: None,
+            old: Runner::new(source, Machine::Web(old)),
+            new: Runner::new(written, Machine::Web(new)),
         })
     }
 }

@@ -55,7 +55,9 @@ pub enum Command {
         /// Put the weights in a file beside the library, as always past 2 GiB
         #[arg(long)]
         separate_weights: bool,
-        /// What the model is for: litert or micro, as .tflite; or planish, as a more accurate .pir
+        #[command(flatten)]
+        memory: Memory,
+        /// What the model is for: litert or micro, as .tflite; or planish, as a more accurate .pir. C source takes micro for litert
         #[arg(long, default_value_t)]
         runtime: Runtime,
         #[command(flatten)]
@@ -145,12 +147,8 @@ pub enum Command {
         /// The prefix of the functions and the stem of the header [default: from the output's name]
         #[arg(long)]
         name: Option<String>,
-        /// Fail if the .c file needs a larger workspace; K is 1024
-        #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
-        max_ram: Option<u64>,
-        /// Fail if the .c file holds more constants
-        #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
-        max_flash: Option<u64>,
+        #[command(flatten)]
+        memory: Memory,
         /// Put the weights in a file beside the output, as always past 2 GiB
         #[arg(long)]
         separate_weights: bool,
@@ -369,13 +367,23 @@ impl Quantization {
     }
 }
 
+#[derive(Args, Default)]
+pub struct Memory {
+    /// Fail if the .c file needs a larger workspace; K is 1024
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub max_ram: Option<u64>,
+    /// Fail if the .c file holds more constants
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub max_flash: Option<u64>,
+}
+
 #[derive(Args)]
 pub struct Code {
     /// The architecture and system to generate code for; `c` for C source, or `wasm32` for the web
     #[arg(long, default_value_t)]
     target: Target,
     /// native, avx2, avx2-vnni, avx512-vnni, neon, neon-dot or neon-i8mm; a list makes one library for all of them.
-    /// For C, generic or cortex-m4; for the web, wasm-simd, wasm-relaxed, wasm-u8-dot or wasm-s8-dot
+    /// For C, generic, cortex-m0, -m0plus, -m3, -m4, -m7, -m33, -m55, -m85 or rv32imc; for the web, wasm-simd, wasm-relaxed, wasm-u8-dot or wasm-s8-dot
     #[arg(long, default_value_t)]
     cpu: Cpu,
     /// Requantize in f32 (`fast`, the default) or as TFLite Micro does (`tflm`, the default for C)

@@ -53,6 +53,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             output,
             name,
             separate_weights,
+            memory,
             runtime,
             quantize,
             code,
@@ -61,7 +62,8 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
             let mut options = BuildOptions::default();
             (options.calibration, options.inputs) = sampling.for_build(calibration, inputs);
             (options.name, options.quantize, options.code) = (name, quantize.options(), code.options());
-            options.separate_weights = separate_weights;
+            (options.max_ram, options.max_flash, options.separate_weights) =
+                (memory.max_ram, memory.max_flash, separate_weights);
             let samples: Vec<_> = options.calibration.iter().chain(&options.inputs).collect();
             terminal.result(
                 &loader(source).load_for(&samples, &sampling, false)?.for_runtime(runtime).build(output, &options)?,
@@ -83,6 +85,7 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
                     output,
                     name: None,
                     separate_weights: false,
+                    memory: Default::default(),
                     runtime: Default::default(),
                     quantize,
                     code,
@@ -122,10 +125,11 @@ fn execute(command: Command, terminal: &Arc<Terminal>) -> Result<(), Box<dyn Err
         Command::Completions { shell } => manual::completions(shell)?,
         Command::Place { source, place } => place.run(source.map(load).transpose()?, terminal)?,
         Command::Ops => terminal.result(&internal::ops()?)?,
-        Command::Compile { source, output, name, max_ram, max_flash, separate_weights, code } => {
+        Command::Compile { source, output, name, memory, separate_weights, code } => {
             let mut options = CompileOptions::default();
             (options.name, options.code) = (name, code.options());
-            (options.max_ram, options.max_flash, options.separate_weights) = (max_ram, max_flash, separate_weights);
+            (options.max_ram, options.max_flash, options.separate_weights) =
+                (memory.max_ram, memory.max_flash, separate_weights);
             terminal.result(&load(source)?.compile(output, &options)?)?;
         }
         Command::Run { source, inputs, output, engine, raw, stream, code, sampling } => {

@@ -1,7 +1,7 @@
 //! Writes a model as C source, and holds it to a microcontroller's memory.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use planish_c::{CModel, Share};
@@ -58,20 +58,25 @@ impl Model {
     pub(crate) fn compile_to_c(&self, path: &Path, name: &str, options: &CompileOptions) -> Result<Saved> {
         let (staging, file) = Staging::beside(path, &self.sources)?;
         let source = self.c_source(&CodeOptions { target: Target::C, ..options.code.clone() })?;
-        let footprint = Footprint::of(&source);
-        self.hold_to(options.max_ram, "RAM", footprint.ram_bytes, &source.ram)?;
-        self.hold_to(options.max_flash, "flash", footprint.flash_bytes, &source.flash)?;
+        self.hold_to_budgets(&source, options.max_ram, options.max_flash)?;
         self.stage_c(&staging, file, name, &source)?;
-        Ok(Saved { footprint: Some(footprint), ..staging.commit()? })
+        Ok(Saved { footprint: Some(Footprint::of(&source)), ..staging.commit()? })
     }
 
-    pub(crate) fn stage_c(&self, staging: &Staging, file: &Path, name: &str, source: &CModel) -> Result<()> {
+    pub(crate) fn hold_to_budgets(&self, source: &CModel, max_ram: Option<u64>, max_flash: Option<u64>) -> Result<()> {
+        let footprint = Footprint::of(source);
+        self.hold_to(max_ram, "RAM", footprint.ram_bytes, &source.ram)?;
+        self.hold_to(max_flash, "flash", footprint.flash_bytes, &source.flash)
+    }
+
+    /// Returns where `file` is.
+    pub(crate) fn stage_c(&self, staging: &Staging, file: &Path, name: &str, source: &CModel) -> Result<PathBuf> {
         let &CModel { ref inputs, ref outputs, workspace_bytes, .. } = source;
         let can_rewind = self.graph().only_appends_to_state();
         let header =
             Header { inputs, outputs, workspace_bytes, is_open: source.is_open(), can_rewind, ..Header::default() };
         staging.write(format!("{name}.h"), header.text(name).map_err(|error| self.bug(error))?)?;
-        staging.write(file, source.text(name)).map(drop)
+        staging.write(file, source.text(name))
     }
 
     fn hold_to(&self, budget: Option<u64>, memory: &str, bytes: u64, shares: &[Share]) -> Result<()> {

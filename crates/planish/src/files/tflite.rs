@@ -60,6 +60,9 @@ impl Model {
     /// Gives the file. A quantized model becomes what the file says, since an op that the runtime lacks rounds anew.
     pub(crate) fn write_tflite(&mut self) -> Result<Vec<u8>> {
         *self = self.with_checks_as_lookups()?;
+        if self.runtime == Runtime::Micro {
+            *self = self.with_batch_of_one()?;
+        }
         let runtime = self.runtime.of_tflite();
         let export = planish_tflite::write_with(&self.module, &self.extras, runtime).map_err(|e| self.fault(e))?;
         self.warn_of_float_loops(&export.module);

@@ -78,7 +78,7 @@ impl QuantizeOptions {
 
 impl Model {
     /// Optimizes and quantizes. `calibration` should be typical inputs, scaled as in training. Each sample runs at its
-    /// own sizes, and open axes stay open.
+    /// own sizes, and open axes stay open. For [`Runtime::Micro`] they get the sizes of the samples.
     ///
     /// It never gives a model that has an output under 10 dB, unless [`Budget::min_sqnr`] allows that. The default recipe
     /// mends such a model, and any other fails with [`ErrorKind::Budget`].
@@ -93,7 +93,11 @@ impl Model {
                 .because("an accelerator needs a .tflite file; leave out --runtime planish or --device"));
         }
         options.check_ports(self.graph()).map_err(|reason| ErrorKind::Usage.in_file(&self.path, reason))?;
-        let source = self.optimize()?;
+        // Statistics are tied to the sizes that they were taken with.
+        let source = match calibration.filter(|_| self.runtime == Runtime::Micro && options.statistics.is_none()) {
+            Some(samples) => self.bounded_by(std::slice::from_ref(samples))?.optimize()?,
+            None => self.optimize()?,
+        };
         let destination = Capabilities::new(&source, options);
         let has_floats = destination.has_floats();
         if !has_integers && !has_floats {

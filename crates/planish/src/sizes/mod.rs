@@ -102,6 +102,21 @@ impl Model {
         Ok(self.with_module(module))
     }
 
+    /// The model for one item at a time, if it leaves its batch open and no range has been given for that.
+    pub(crate) fn with_batch_of_one(&self) -> Result<Self> {
+        let graph = self.graph();
+        let is_open_batch =
+            |symbol: &&Symbol| !symbol.is_bounded() && symbol.least <= 1 && example::is_batch(graph, symbol);
+        let growing = growing_symbols(graph);
+        let batches =
+            graph.input_symbols().into_iter().filter(is_open_batch).filter(|symbol| !growing.contains(symbol));
+        let ranges: Vec<_> = batches.map(|symbol| (&*symbol.name, 1..=1)).collect();
+        for (name, _) in &ranges {
+            self.observer.note(&format!("the open size `{name}` becomes 1; give another with --size"));
+        }
+        self.with_ranges(&ranges)
+    }
+
     /// The model, or a request to fix the sizes that it leaves open.
     pub(crate) fn fixed(&self) -> Result<Self> {
         self.require(Wanted::Numbers).map(|()| self.clone())

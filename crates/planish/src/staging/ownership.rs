@@ -46,6 +46,7 @@ pub(super) fn was_written_by_planish(path: &Path) -> bool {
             let head = head(path);
             head.contains(": planish report</title>") || head.contains(": planish placement</title>")
         }
+        "cmake" => head(path).starts_with("# The compiled model `"),
         "toml" => head(path).starts_with("# Found by "),
         "json" => check_contents(path, is_manifest),
         "tflite" => check_contents(path, |bytes| contains(bytes, "Written by planish.\0")),

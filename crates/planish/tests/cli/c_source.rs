@@ -61,7 +61,7 @@ fn flags_that_do_not_go_with_c_are_refused() {
     let sandbox = Sandbox::new();
     sandbox.refuses(2, "compile digits.tflite --target c -o net.so", &["net.so", "end in .c"]);
     sandbox.refuses(2, "compile digits.tflite --max-ram 1M -o net.o", &["net.o", "end in .c"]);
-    sandbox.refuses(2, "compile digits.tflite --cpu avx2 -o net.c", &["generic or cortex-m4"]);
+    sandbox.refuses(2, "compile digits.tflite --cpu avx2 -o net.c", &["generic, cortex-m0, ", "cortex-m55"]);
     sandbox.refuses(2, "compile digits.tflite --max-ram lots -o net.c", &["lots"]);
     sandbox.refuses(2, "bench digits.tflite --target c", &["does not run C"]);
 }

@@ -36,9 +36,12 @@ impl StepWriter<'_> {
             batch = (rows.len() > 2).then(|| rows.remove(0));
             spatial = rows.into_iter().map(|axis| (Some(axis), unit_axis(&step.dims[axis]))).collect();
         }
-        spatial.retain(|(_, window)| !(window.input.is(1) && window.output.is(1) && window.kernel == 1 && window.pad_before.is(0)));
+        spatial.retain(|(_, window)| {
+            !(window.input.is(1) && window.output.is(1) && window.kernel == 1 && window.pad_before.is(0))
+        });
         spatial.resize(spatial.len().max(2), (None, unit_axis(&Size::ONE)));
-        let sources: Vec<_> = [batch].into_iter().chain(spatial.iter().map(|axis| axis.0)).chain([Some(channels)]).collect();
+        let sources: Vec<_> =
+            [batch].into_iter().chain(spatial.iter().map(|axis| axis.0)).chain([Some(channels)]).collect();
         step.dims = sources.iter().map(|source| source.map_or(Size::ONE, |axis| step.dims[axis].clone())).collect();
         for (_, Access { strides, .. }) in &mut step.args {
             *strides = sources.iter().map(|source| source.map_or(0, |axis| strides[axis])).collect();
@@ -50,7 +53,13 @@ impl StepWriter<'_> {
     }
 
     /// Adds the argument for [`Convolution::patches`], unless a patch is one pixel of whole granules.
-    fn patches(&mut self, step: &mut StepBuilder, axes: &[OpenWindowAxis], dtype: DType, depth: usize) -> Option<usize> {
+    fn patches(
+        &mut self,
+        step: &mut StepBuilder,
+        axes: &[OpenWindowAxis],
+        dtype: DType,
+        depth: usize,
+    ) -> Option<usize> {
         let core = self.plan.cpu.target().core;
         let bytes = axes.iter().map(|axis| axis.kernel).product::<usize>() * depth * dtype.size();
         let padded = bytes.next_multiple_of(core.granule(Storage::from(dtype).elem));

@@ -23,10 +23,12 @@ struct Prefix {
 pub fn least_peak(plan: &Plan, steps: &[Step], is_local: &dyn Fn(BufferId) -> bool) -> Vec<usize> {
     let mut users: HashMap<BufferId, Vec<usize>> = HashMap::new();
     let [mut before, mut after] = [0; 2].map(|_| vec![BTreeSet::new(); steps.len()]);
-    let buffers_of = |step: &Step| step.args.iter().map(|arg| arg.buffer.0).collect::<BTreeSet<_>>().into_iter().map(BufferId);
+    let buffers_of =
+        |step: &Step| step.args.iter().map(|arg| arg.buffer.0).collect::<BTreeSet<_>>().into_iter().map(BufferId);
     for (index, step) in steps.iter().enumerate() {
         for buffer in buffers_of(step) {
-            let (users, writes) = (users.entry(buffer).or_default(), |user: usize| steps[user].args[OUTPUT].buffer == buffer);
+            let (users, writes) =
+                (users.entry(buffer).or_default(), |user: usize| steps[user].args[OUTPUT].buffer == buffer);
             for &earlier in users.iter().filter(|&&earlier| writes(earlier) || writes(index)) {
                 before[index].insert(earlier);
                 after[earlier].insert(index);
@@ -35,7 +37,8 @@ pub fn least_peak(plan: &Plan, steps: &[Step], is_local: &dyn Fn(BufferId) -> bo
         }
     }
     let tensor = |buffer: BufferId| (plan.buffer(buffer).bytes, &users[&buffer][..]);
-    let tensors: Vec<Vec<_>> = steps.iter().map(|step| buffers_of(step).filter(|&id| is_local(id)).map(tensor).collect()).collect();
+    let tensors: Vec<Vec<_>> =
+        steps.iter().map(|step| buffers_of(step).filter(|&id| is_local(id)).map(tensor).collect()).collect();
 
     // The peak and the live bytes, if this step came next.
     let outcome = |prefix: &Prefix, step: usize| {
@@ -51,7 +54,8 @@ pub fn least_peak(plan: &Plan, steps: &[Step], is_local: &dyn Fn(BufferId) -> bo
         next.order.push(step as u32);
         next.is_done[step] = true;
         next.ready.remove(&step);
-        next.ready.extend(after[step].iter().filter(|&&later| before[later].iter().all(|&earlier| next.is_done[earlier])));
+        next.ready
+            .extend(after[step].iter().filter(|&&later| before[later].iter().all(|&earlier| next.is_done[earlier])));
         next
     };
     let ready = (0..steps.len()).filter(|&step| before[step].is_empty()).collect();

@@ -32,8 +32,8 @@ struct LocalTensor {
     life: Range<usize>,
     /// Whether no band would wrap around the end of a ring.
     may_be_ring: bool,
-    /// Of the windows that read it, which share one table.
-    window_pitch: Option<usize>,
+    /// Of the steps that find its rows by themselves, which must agree on it.
+    row_pitch: Option<usize>,
 }
 
 impl<'a> Stages<'a> {
@@ -50,18 +50,20 @@ impl<'a> Stages<'a> {
         for (position, step) in steps.iter().enumerate() {
             for reach in step.reaches.iter().filter(|reach| is_local(reach.buffer)) {
                 let (bytes, life) = (plan.buffer(reach.buffer).bytes, position..position);
-                let first = LocalTensor { bytes, life, may_be_ring: true, window_pitch: None };
+                let first = LocalTensor { bytes, life, may_be_ring: true, row_pitch: None };
                 let tensor = tensors.entry(reach.buffer.0).or_insert(first);
                 tensor.life.end = position + 1;
                 let unit = step.ring_unit(reach);
-                tensor.may_be_ring &= match reach.window {
+                tensor.may_be_ring &= match reach.finds_rows() {
                     _ if unit == 0 => false,
-                    Some(_) => reach.start + reach.extent <= unit && *tensor.window_pitch.get_or_insert(unit) == unit,
-                    None => reach.start % unit + reach.extent <= reach.pitch,
+                    true => reach.start + reach.extent <= unit && *tensor.row_pitch.get_or_insert(unit) == unit,
+                    false => reach.start % unit + reach.extent <= reach.pitch,
                 };
             }
         }
-        let scratch = |CutStep { step, .. }: &CutStep| step.spec.scratch().map_or(0, |arg| plan.buffer(step.args[arg].buffer).bytes);
+        let scratch = |CutStep { step, .. }: &CutStep| {
+            step.spec.scratch().map_or(0, |arg| plan.buffer(step.args[arg].buffer).bytes)
+        };
         let (scratch, alignment) = (steps.iter().map(scratch).collect(), plan.cpu.target().alignment);
         Stages { steps, tensors, scratch, alignment, stages: Vec::new(), peak: 0 }.with_best_cut()
     }
@@ -114,7 +116,8 @@ impl<'a> Stages<'a> {
     }
 
     fn live_in(&self, stage: &Range<usize>) -> Vec<(BufferId, &LocalTensor)> {
-        let live = self.tensors.iter().filter(|(_, tensor)| tensor.life.start < stage.end && stage.start < tensor.life.end);
+        let live =
+            self.tensors.iter().filter(|(_, tensor)| tensor.life.start < stage.end && stage.start < tensor.life.end);
         live.map(|(&id, tensor)| (BufferId(id), tensor)).collect()
     }
 
@@ -154,7 +157,8 @@ impl<'a> Stages<'a> {
                 continue;
             }
             let order = BandOrder::new(&self.steps[stage.clone()]);
-            let rings = self.live_in(stage).into_iter().filter(|(id, tensor)| tensor.ring_bytes(*id, &order, stage).is_some());
+            let rings =
+                self.live_in(stage).into_iter().filter(|(id, tensor)| tensor.ring_bytes(*id, &order, stage).is_some());
             let bands = ring::bands(plan, &order, &rings.map(|(id, _)| (id, 0)).collect::<Vec<_>>());
             plan.steps.extend(bands);
         }

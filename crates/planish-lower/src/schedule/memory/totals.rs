@@ -20,10 +20,14 @@ pub fn split(plan: &mut Plan, step: &Step) -> Vec<Step> {
 /// An average pool whose one window covers the picture, as a reduction over `[channels, rows, columns]`.
 fn as_reduction(pool: &Step) -> Option<Step> {
     let Anchor::Window { op: WindowOp::Average, axes, dtype, .. } = &pool.spec.anchor else { return None };
-    let (&[rows, columns], [images, _, _, channels]) = (&[axes[0].fixed()?, axes.get(1)?.fixed()?], &pool.spec.dims[..]) else {
+    let (&[rows, columns], [images, _, _, channels]) =
+        (&[axes[0].fixed()?, axes.get(1)?.fixed()?], &pool.spec.dims[..])
+    else {
         return None;
     };
-    let covers_all = [rows, columns].iter().all(|axis| (axis.output, axis.dilation) == (1, 1) && axis.kernel >= axis.pad_before + axis.input);
+    let covers_all = [rows, columns]
+        .iter()
+        .all(|axis| (axis.output, axis.dilation) == (1, 1) && axis.kernel >= axis.pad_before + axis.input);
     if !(covers_all && images.is(1)) {
         return None;
     }
@@ -49,8 +53,9 @@ fn binary(formula: &mut Formula, op: BinaryOp, left: usize, right: usize) -> usi
 /// The anchor over `count`, with ties away from zero.
 fn rounded_quotient(count: usize, dtype: DType) -> Formula {
     let mut formula = Formula::default();
-    let [sum, count, half, sign_bit] = [Term::Anchor, Term::Integer(count as i64), Term::Integer(count as i64 / 2), Term::Integer(31)]
-        .map(|term| formula.push(term, DType::I32));
+    let [sum, count, half, sign_bit] =
+        [Term::Anchor, Term::Integer(count as i64), Term::Integer(count as i64 / 2), Term::Integer(31)]
+            .map(|term| formula.push(term, DType::I32));
     let sign = binary(&mut formula, BinaryOp::ShiftRight, sum, sign_bit);
     let flipped = binary(&mut formula, BinaryOp::Xor, half, sign);
     let signed_half = binary(&mut formula, BinaryOp::Sub, flipped, sign);
@@ -76,7 +81,8 @@ fn with_totals(plan: &mut Plan, step: &Step) -> Option<Vec<Step>> {
     let (kept, dtype) = (dims.len() - rank, source.dtype());
     let identity = identity(*op, dtype)?;
     let picture = source.args().find(|&arg| plan.is_in_arena(step.args[arg].buffer))?;
-    let outermost = (0..dims.len()).filter(|&axis| dims[axis].most() > 1).max_by_key(|&axis| args[picture].strides[axis])?;
+    let outermost =
+        (0..dims.len()).filter(|&axis| dims[axis].most() > 1).max_by_key(|&axis| args[picture].strides[axis])?;
     let count = typical_count(&dims[..kept]);
     let saves_memory = 2 * count * dtype.size() < plan.buffer(step.args[picture].buffer).bytes;
     // The lanes of a vector lie along the last axis that is kept, so that must not be the rows.
@@ -101,7 +107,8 @@ fn with_totals(plan: &mut Plan, step: &Step) -> Option<Vec<Step>> {
     let kept_axes: Vec<usize> = (0..kept).collect();
     let start = stage(&kept_axes, Anchor::Elementwise, Formula::of(identity, dtype), &|_| false);
 
-    let rows_first: Vec<usize> = [outermost].into_iter().chain((0..dims.len()).filter(|&axis| axis != outermost)).collect();
+    let rows_first: Vec<usize> =
+        [outermost].into_iter().chain((0..dims.len()).filter(|&axis| axis != outermost)).collect();
     let mut update = Formula::of(Term::Anchor, dtype);
     let so_far = update.push(Term::Arg(args.len()), dtype);
     binary(&mut update, op.binary(), so_far, 0);
