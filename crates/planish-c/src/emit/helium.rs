@@ -94,7 +94,8 @@ impl Vectors {
                     Compare::Less => "lt",
                     Compare::LessOrEqual => "le",
                 };
-                format!("vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), vcmp{relation}q_s32({}, {}))", name(a), name(b))
+                // A `vpselq` between two constants can crash GCC 12.
+                format!("vdupq_m_n_s32(vdupq_n_s32(0), -1, vcmp{relation}q_s32({}, {}))", name(a), name(b))
             }
             Op::Select { mask, a, b } => {
                 format!("vpselq_s32({}, {}, vcmpneq_n_s32({}, 0))", name(a), name(b), name(mask))

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use planish_ir::{Graph, Module, Rounding, Tensor};
+use planish_ir::{Graph, Module, Tensor};
 use planish_kernel::{Arch, Cpu, Program};
 use planish_opt::Driver;
 use planish_testbed::{Board, Buffers};
@@ -19,7 +19,6 @@ const KERNELS: &str = "kernels";
 
 struct Case {
     place: String,
-    rounding: Rounding,
     lowered: Graph,
     inputs: Buffers,
     expected: Vec<Tensor>,
@@ -38,7 +37,7 @@ impl Case {
             planish_opt::lower(&fixed, rounding, &mut Driver::default()).unwrap().main().clone()
         };
         let inputs = inputs[..function.caller_inputs().len()].iter().map(|input| input.bytes().to_vec()).collect();
-        Self { place: format!("{} @{}", file.path.display(), function.name()), rounding, lowered, inputs, expected }
+        Self { place: format!("{} @{}", file.path.display(), function.name()), lowered, inputs, expected }
     }
 
     fn program(&self, cpu: Cpu) -> Program {
@@ -77,13 +76,16 @@ fn cases(engine: &str) -> Vec<Case> {
 /// Runs all cases in one process or emulator for each CPU. The testbed says so if it must skip one.
 fn check(arch: Arch) {
     for cpu in Cpu::ALL.into_iter().filter(|cpu| cpu.arch() == arch) {
+        let board = Board::of(cpu);
+        if arch == Arch::C && board.is_none() {
+            continue;
+        }
         let cases = cases(cpu.name());
-        let outputs = if arch == Arch::C {
+        let outputs = if let Some(board) = board {
             let source = |case: &Case| {
                 let source = planish_c::compile(&case.lowered, cpu);
                 (source.unwrap_or_else(|error| panic!("{} for {cpu}: {error}", case.place)), case.inputs.clone())
             };
-            let Some(board) = Board::of(cpu) else { continue };
             board.run(&cases.iter().map(source).collect::<Vec<_>>())
         } else {
             let program = |case: &Case| (case.program(cpu), case.inputs.clone());
