@@ -1,7 +1,7 @@
 //! Random valid graphs, on every engine, against the graph interpreter.
 
 use planish_ir::{Rounding, Tensor};
-use planish_kernel::{Cpu, Program};
+use planish_kernel::{Arch, Cpu, Program};
 use planish_opt::Driver;
 use planish_testbed::{Board, Buffers};
 use rand::SeedableRng;

@@ -42,7 +42,7 @@ fn compile(graph: &Graph, destination: usize, choice: usize) -> Option<()> {
     let lowered = planish_opt::lower(&fixed.into(), rounding, &mut Driver::default()).ok()?;
     let lowered = lowered.main();
     let cpu = match destination {
-        3 => return planish_c::compile(lowered, Cpu::CortexM4).ok().map(drop),
+        3 => return planish_c::compile(lowered, [Cpu::CortexM4, Cpu::CortexM55][choice / 2 % 2]).ok().map(drop),
         4 => Cpu::Avx512Vnni,
         5 => Cpu::NeonI8mm,
         _ => Cpu::Avx2,

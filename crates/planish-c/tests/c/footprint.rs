@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use planish_c::CModel;
-use planish_ir::{DType, Padding, Rounding, Value, Window};
+use planish_ir::{DType, Filter, Padding, Rounding, Value, Window};
 use planish_kernel::Cpu;
 use planish_testbed::tool;
 
@@ -36,6 +36,41 @@ fn a_residual_block_needs_a_few_rows_however_tall_its_image() {
 }
 
 #[test]
+fn a_u_net_needs_a_few_rows_however_tall_its_image() {
+    let workspace = |height: usize, dtype, filter: Option<Filter>| {
+        let mut net = Net::of(dtype, 3);
+        let x = net.input(&[1, height, 16, 4]);
+        let skip = net.conv(x, &[3, 3], same(), 1, 8);
+        let down = net.conv(skip, &[3, 3], Window { strides: vec![2, 1], ..same() }, 1, 8);
+        let up = match filter {
+            Some(filter) => net.resized(down, [height, 16], filter),
+            None => net.upsampled(down),
+        };
+        let both = net.joined(up, skip);
+        let result = net.conv(both, &[3, 3], same(), 1, 2);
+        source_of(net, &[result]).workspace_bytes
+    };
+    let forms = [(DType::I8, None), (DType::I16, None), (DType::F32, None), (DType::I8, Some(Filter::Linear))];
+    for (dtype, filter) in forms {
+        let [low, tall] = [64, 256].map(|height| workspace(height, dtype, filter));
+        let row_bytes = 16 * 8 * dtype.size();
+        assert!(low == tall && tall < 32 * row_bytes, "{dtype} {filter:?}: {low} and {tall} bytes");
+    }
+}
+
+#[test]
+fn a_global_pool_keeps_only_its_totals() {
+    for seed in 0..4 {
+        let mut net = Net::new(seed);
+        let x = net.input(&[1, 100, 10, 4]);
+        let features = net.conv(x, &[1, 1], same(), 1, 32);
+        let logits = net.head(features);
+        // One row, the totals and their mean.
+        assert!(source_of(net, &[logits]).workspace_bytes <= 10 * 32 + 4 * 32 + 32, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_wide_branch_ends_before_the_next_begins() {
     let mut net = Net::new(2);
     let x = net.input(&[1, 1, 1, 4]);
@@ -48,11 +83,20 @@ fn a_wide_branch_ends_before_the_next_begins() {
 fn the_object_has_the_stated_constants_and_needs_only_mem_functions() {
     let folder = tempfile::tempdir().unwrap();
     let run = |program: &str, line: &str| tool(Command::new(program).args(line.split(' ')).current_dir(folder.path()));
-    for (seed, rounding) in [(0, Rounding::Tflm), (1, Rounding::Fast), (2, Rounding::Tflm), (3, Rounding::Fast)] {
-        let source = compile(&lower(network(seed, DType::I8).0, rounding), Cpu::CortexM4);
+    let cases = [
+        (DType::I8, Rounding::Tflm, Cpu::CortexM4),
+        (DType::I8, Rounding::Fast, Cpu::CortexM4),
+        (DType::I8, Rounding::Tflm, Cpu::CortexM55),
+        (DType::I16, Rounding::Tflm, Cpu::CortexM0),
+        (DType::F32, Rounding::Fast, Cpu::CortexM4),
+    ];
+    for (seed, (dtype, rounding, cpu)) in (0..).zip(cases) {
+        let source = compile(&lower(network(seed, dtype).0, rounding), cpu);
         fs::write(folder.path().join("net.c"), source.text("net")).unwrap();
         fs::write(folder.path().join("net.h"), crate::BARE_HEADER).unwrap();
-        let Some(_) = run("arm-none-eabi-gcc", "-mcpu=cortex-m4 -std=c99 -c net.c") else { return };
+        let Some(_) = run("arm-none-eabi-gcc", &format!("-mcpu={cpu} -mfloat-abi=softfp -std=c99 -c net.c")) else {
+            return;
+        };
         let mut constants = 0;
         for line in run("arm-none-eabi-nm", "--portability --radix=d net.o").unwrap().lines() {
             match line.split_whitespace().collect::<Vec<_>>()[..] {

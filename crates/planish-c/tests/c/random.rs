@@ -28,6 +28,10 @@ fn int16(scale: f32) -> Elem {
 }
 
 impl Net {
+    pub fn of(dtype: DType, seed: u64) -> Net {
+        Net { dtype, ..Net::new(seed) }
+    }
+
     pub fn new(seed: u64) -> Net {
         Net { rng: SmallRng::seed_from_u64(seed), builder: Builder::new("main"), inputs: Vec::new(), dtype: DType::I8 }
     }
@@ -190,7 +194,7 @@ impl Net {
     }
 
     /// Sums over all pixels in one way or another, and classifies.
-    fn head(&mut self, x: Value) -> Value {
+    pub fn head(&mut self, x: Value) -> Value {
         let dims = self.dims(x);
         let (spatial, channels) = (&dims[1..dims.len() - 1], dims[dims.len() - 1]);
         let (axes, window) = ((1..=spatial.len()).collect(), Window::unit(spatial.len()));
@@ -221,7 +225,7 @@ impl Net {
 }
 
 pub fn network(seed: u64, dtype: DType) -> (Graph, Vec<Tensor>) {
-    let mut net = Net { dtype, ..Net::new(seed) };
+    let mut net = Net::of(dtype, seed);
     let [height, width, channels] = [[9, 16, 23], [1, 6, 11], [1, 3, 8]].map(|sizes| net.pick(&sizes));
     let dims = if seed % 6 == 5 { vec![1, height, channels] } else { vec![1, height, width, channels] };
     let mut values = vec![net.input(&dims)];

@@ -51,7 +51,8 @@ fn check(file: &FileTest) {
         "all" => PASSES.iter().filter(|pass| pass.stage == Stage::Optimize).collect(),
         name => vec![pass(name)],
     });
-    let after = Driver::default().run(passes, &before, &Options { rounding, ..Options::default() }).unwrap();
+    let options = Options { rounding, saves_memory: source.contains("// saves: memory\n"), ..Options::default() };
+    let after = Driver::default().run(passes, &before, &options).unwrap();
 
     let printed = text::print(&after);
     assert_eq!(text::print(&text::parse(&printed, None).unwrap()), printed, "{}", path.display());

@@ -182,3 +182,50 @@ fn a_stated_shape_follows_an_open_size_that_a_rewrite_renames() {
     let copy = read_with(write(&graph), &options).unwrap().0;
     assert_same(&graph.specialize(&[vec![1, 7, 4, 1]]).unwrap(), copy.main());
 }
+
+#[test]
+fn plain_integers_reach_the_first_layer_of_micro_without_floats() {
+    let rows = [("u8", "i8<1.5,-100>", 1), ("i8", "i8<0.7,3>", 1), ("i16", "i8<0.2,0>", 1), ("u8", "i16<0.01,0>", 2)];
+    for (raw, wanted, quantizes) in rows {
+        let function = format!(
+            "func @main(%x: {raw}[2,8]) {{
+              %real = cast %x {{dtype=f32}}
+              %y = quantize %real : {wanted}[2,8]
+              return %y
+            }}"
+        );
+        assert_eq!(operator_names(&function, Runtime::Micro), vec!["QUANTIZE"; quantizes].join(" "), "{function}");
+        let module = parse(&function);
+        let (graph, copy) = (module.main(), legalize(module.main(), Runtime::Micro).unwrap());
+        let dtype = graph.ty(graph.inputs()[0].value).dtype;
+        let bytes: Vec<u8> =
+            (0..=255u16).step_by(17).flat_map(|number| number.to_le_bytes().into_iter().take(dtype.size())).collect();
+        let inputs = [Tensor::from_bytes(dtype, [2, 8], bytes).unwrap()];
+        let [expected, found] = [graph, &copy].map(|graph| run(graph, &inputs).remove(0).to_f64());
+        assert!(expected.iter().zip(&found).all(|(a, b)| (a - b).abs() <= 1.0), "{function}: {found:?}");
+    }
+}
+
+#[test]
+fn micro_keeps_grouped_and_dilated_transposed_convolutions_in_integers() {
+    let weights: Vec<i32> = (0..4 * 3 * 2 * 2).map(|at| at * 37 % 200 - 100).collect();
+    let windows = [
+        ("strides=[2,2], padding=same, groups=2", 4, "6,8"),
+        ("strides=[1,3], dilations=[2,1], padding=[[0,0],[0,0]], output_padding=[0,1]", 2, "7,12"),
+        ("strides=[3,2], dilations=[1,2], padding=[[4,1],[1,3]], groups=2", 4, "4,5"),
+    ];
+    for (window, channels, sizes) in windows {
+        let function = format!(
+            "func @main(%x: i8<0.05,7>[2,3,4,{channels}]) {{
+              %w = const i8<axis=0,[0.01,0.02,0.01,0.03],[0,0,0,0]>[4,3,2,2] {weights:?}
+              %b = const i32[4] [100,-200,0,50]
+              %y = conv_transpose %x, %w, %b {{{window}}} : i8<0.03,-5>[2,{sizes},4]
+              return %y
+            }}"
+        );
+        let names = operator_names(&function, Runtime::Micro);
+        assert!(names.ends_with("CONV_2D") && !names.contains("QUANTIZE"), "{window}: {names}");
+        let module = parse(&function);
+        assert_same(module.main(), &legalize(module.main(), Runtime::Micro).unwrap());
+    }
+}

@@ -15,7 +15,7 @@ fn constant(name: &str, dims: &[usize]) -> String {
 }
 
 /// A layer over `steps` rows of two. With `ports` its state is the caller's, and otherwise it starts from zero.
-fn layer(cell: &str, steps: usize, ports: bool) -> String {
+pub fn layer(cell: &str, steps: usize, ports: bool) -> String {
     let (rows, states) = if cell == "lstm" { (4 * UNITS, &["h", "c"][..]) } else { (3 * UNITS, &["h"][..]) };
     let each = |text: &dyn Fn(&str) -> String| states.iter().map(|name| text(name)).collect::<String>();
     let when = |wanted: bool, text: String| if wanted { text } else { String::new() };
