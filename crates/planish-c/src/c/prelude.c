@@ -18,7 +18,10 @@
 #endif
 
 /* A short loop whose count is known is written out, so that its values stay in registers. */
-#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__) && defined(__OPTIMIZE__)
+#if defined(__clang__) && defined(__OPTIMIZE__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define PLANISH_UNROLLED _Pragma("clang loop unroll(full)")
+#elif defined(__GNUC__) && __GNUC__ >= 8 && defined(__OPTIMIZE__)
 #define PLANISH_UNROLLED _Pragma("GCC unroll 16")
 #else
 #define PLANISH_UNROLLED

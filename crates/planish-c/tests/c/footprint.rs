@@ -71,6 +71,26 @@ fn a_global_pool_keeps_only_its_totals() {
 }
 
 #[test]
+fn a_gated_tensor_is_kept_once_and_in_bytes() {
+    let mut net = Net::new(4);
+    let x = net.input(&[1, 40, 10, 4]);
+    let features = net.conv(x, &[1, 1], same(), 1, 32);
+    let gated = net.gated(features);
+    let result = net.conv(gated, &[1, 1], same(), 1, 2);
+    let (workspace, tensor) = (source_of(net, &[result]).workspace_bytes, 40 * 10 * 32);
+    assert!(workspace < tensor + tensor / 10, "{workspace}");
+}
+
+#[test]
+fn a_channels_first_picture_is_quantized_a_row_at_a_time() {
+    let mut net = Net::new(5);
+    let x = net.planar_input([1, 3, 100, 16]);
+    let result = net.conv(x, &[3, 3], same(), 1, 2);
+    // A ring of three rows, and two patches.
+    assert_eq!(source_of(net, &[result]).workspace_bytes, 3 * 16 * 3 + 2 * 28);
+}
+
+#[test]
 fn a_wide_branch_ends_before_the_next_begins() {
     let mut net = Net::new(2);
     let x = net.input(&[1, 1, 1, 4]);

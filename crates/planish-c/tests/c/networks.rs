@@ -85,7 +85,7 @@ fn on_a_cortex_m0() {
 
 #[test]
 fn dsp_instructions_on_a_cortex_m4() {
-    check_networks(emulated(Cpu::CortexM4), Cpu::CortexM4, 40..52);
+    check_networks(emulated(Cpu::CortexM4), Cpu::CortexM4, 44..56);
 }
 
 #[test]

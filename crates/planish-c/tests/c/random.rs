@@ -140,7 +140,7 @@ impl Net {
         let (rank, channels, filters) = (dims.len() - 2, dims[dims.len() - 1], self.pick(&[1, 3, 4, 6, 8, 16, 21]));
         let same = Window { padding: Padding::Same, ..Window::unit(rank) };
         let ((taps, window), (pool, pool_window)) = (self.window(x, true), self.window(x, false));
-        match self.rng.random_range(0..18) {
+        match self.rng.random_range(0..19) {
             0..=2 => self.conv(x, &taps, window, 1, filters),
             3 => self.conv(x, &vec![1; rank], same, 1, filters),
             4 | 5 => {
@@ -164,11 +164,30 @@ impl Net {
                 let (filter, sizes) = (self.pick(&[Filter::Linear, Filter::Floor]), [self.pick(&[7, 18, 25]), dims[2]]);
                 self.resized(x, sizes, filter)
             }
+            17 => self.gated(x),
             _ => {
                 let deeper = self.conv(x, &taps, same, 1, filters);
                 self.joined(x, deeper)
             }
         }
+    }
+
+    /// Squeeze and excitation: each channel times a factor that comes from the means.
+    pub fn gated(&mut self, x: Value) -> Value {
+        let dims = self.dims(x);
+        let (axes, channels) = ((1..dims.len() - 1).collect(), dims[dims.len() - 1]);
+        let means = self.scaled(Op::Reduce { op: ReduceOp::Mean, axes, keep_dims: true }, &[x]);
+        let gate = self.weighted(Op::Dense { input_zero_point: 0 }, means, &[channels, channels]);
+        self.scaled(Op::Binary(BinaryOp::Mul), &[x, gate])
+    }
+
+    /// A picture of floats that comes plane by plane, quantized and with its channels last.
+    pub fn planar_input(&mut self, dims: [usize; 4]) -> Value {
+        let planes = self.floats(&dims, 2.0);
+        self.inputs.push(planes);
+        let x = self.builder.input("planes", Type::new(DType::F32, dims)).unwrap();
+        let quantized = self.scaled(Op::Quantize, &[x]);
+        self.builder.push(Op::Transpose { perm: vec![0, 2, 3, 1] }, &[quantized]).unwrap()
     }
 
     /// Each row twice.

@@ -138,10 +138,9 @@ fn combine_taps(
         let (element, factor) = read(b, tap);
         let Some(factor) = factor else { return element };
         let element = element.to_register(b, dtype);
-        sum = Some(match sum {
-            None => b.mul(element, factor),
-            Some(sum) => b.mul_add(element, factor, sum),
-        });
+        // Not every CPU can fuse the two, and an interpolated integer must round alike on all.
+        let product = b.mul(element, factor);
+        sum = Some(sum.map_or(product, |sum| b.add(sum, product)));
     }
     Number::in_register(sum.expect("a resampling has a tap"), dtype)
 }

@@ -13,9 +13,12 @@
 //! The graph is walked backwards, and a node joins the group of its readers if they are all in the same one.
 //!
 //! Where code must be small, all layers of one kind share a routine, which knows only requantization and clamps. So their
-//! groups end there, and the rest works in place on each row.
+//! groups end there, and the rest works in place on each row. And where several groups read one tensor widened to 32 bits, as
+//! the mean and the gate of a squeeze-and-excitation block do, the narrow one is stored and each widens it for itself.
 
-use planish_ir::{DType, Def, Graph, Node, Op, Value};
+use std::collections::HashMap;
+
+use planish_ir::{BinaryOp, DType, Def, Graph, Node, Op, Value};
 use planish_kernel::Goal;
 
 use crate::plan::inline::inlined;
@@ -23,6 +26,8 @@ use crate::plan::spec::is_scalar_op;
 
 /// Bounds the code of a formula, which a tile repeats for each of its accumulators.
 const MAX_MEMBERS: usize = 32;
+/// A cast, a zero point, a shift and a scale.
+const MAX_WIDENING: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -92,7 +97,13 @@ pub(crate) fn groups(graph: &Graph, goal: Goal) -> Vec<FusedGroup<'_>> {
         let cut = grouping.narrowest_after(anchor);
         grouping.stored[cut.index()] = true;
     }
-    grouping.sweep().0
+    let (groups, _) = grouping.sweep();
+    if goal != Goal::Memory {
+        return groups;
+    }
+    let widenings: Vec<_> = groups.iter().filter_map(|group| grouping.widening(group.root().result())).collect();
+    widenings.iter().for_each(|nodes| grouping.stored[nodes[0].inputs[0].index()] = true);
+    grouping.with_own_widenings(grouping.sweep().0)
 }
 
 struct Grouping<'g> {
@@ -235,6 +246,51 @@ impl<'g> Grouping<'g> {
         });
         let first = offers.next()??;
         offers.all(|offer| offer == Some(first)).then_some(first)
+    }
+
+    /// The few cheap nodes that make `value` of narrower integers, if each of its readers could compute them.
+    fn widening(&self, value: Value) -> Option<Vec<&'g Node>> {
+        let graph = self.graph;
+        let is_cheap = |node: &&Node| {
+            let is_arithmetic = matches!(node.op, Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul));
+            (is_arithmetic || matches!(node.op, Op::Cast { .. } | Op::Rescale { .. }))
+                && node.inputs[1..].iter().all(|&input| graph.constant(input).is_some())
+                && self.is_pointwise_use(node.inputs[0], node)
+                && !self.is_scalar(node)
+        };
+        let takes_it_in = |&reader: &usize| {
+            let reader = &graph.nodes()[reader];
+            matches!(reader.op, Op::Reduce { .. }) || self.is_pointwise_use(value, reader)
+        };
+        if self.stored[value.index()] || !self.readers[value.index()].iter().all(takes_it_in) {
+            return None;
+        }
+        let (mut nodes, mut source) = (Vec::new(), value);
+        while graph.ty(source).dtype.size() >= graph.ty(value).dtype.size() {
+            let node = graph.producer(source).filter(is_cheap).filter(|_| nodes.len() < MAX_WIDENING)?;
+            nodes.insert(0, node);
+            source = node.inputs[0];
+        }
+        graph.ty(source).dtype.is_integer().then_some(nodes)
+    }
+
+    /// Drops the groups that only widen, and copies their nodes into those that read them.
+    fn with_own_widenings(&self, mut groups: Vec<FusedGroup<'g>>) -> Vec<FusedGroup<'g>> {
+        let mut dropped: HashMap<Value, Vec<&Node>> = HashMap::new();
+        groups.retain_mut(|group| {
+            let result = group.root().result();
+            let starts_in_memory = |nodes: &Vec<&Node>| self.stored[nodes[0].inputs[0].index()];
+            if let Some(nodes) = self.widening(result).filter(starts_in_memory) {
+                dropped.insert(result, nodes);
+                return false;
+            }
+            let inputs = group.nodes.iter().flat_map(|node| &node.inputs);
+            let mut nodes: Vec<&Node> = inputs.filter_map(|input| dropped.get(input)).flatten().copied().collect();
+            nodes.append(&mut group.nodes);
+            group.nodes = nodes;
+            true
+        });
+        groups
     }
 
     fn is_pointwise_use(&self, value: Value, reader: &Node) -> bool {

@@ -144,7 +144,7 @@ fn images_are_resized_and_padded() {
     check(80, |case| {
         let filter = case.pick(&[Filter::Floor, Filter::HalfUp, Filter::Linear, Filter::Linear, Filter::Cubic]);
         let coordinates = case.pick(&[Coordinates::Asymmetric, Coordinates::HalfPixel, Coordinates::AlignCorners]);
-        // Interpolated integers may round either way.
+        // With more than two taps, interpolated integers may round either way.
         let dtype = if filter.is_nearest() { case.pick(&DType::ALL) } else { DType::F32 };
         let dims = [case.size(2), case.size(6), case.size(9), case.pick(&[1, 3, 21])];
         let sizes = [dims[1] * case.size(3), case.pick(&[2 * dims[2], 4, 19])];
@@ -153,6 +153,14 @@ fn images_are_resized_and_padded() {
         let mode = case.pick(&[PadMode::Reflect, PadMode::Symmetric, PadMode::Edge, PadMode::Wrap]);
         let pads = dims.iter().map(|_| (case.size(3) - 1, case.size(2) - 1)).collect();
         vec![case.push(Op::Resize(resize), &[x]), case.push(Op::PadWith { pads, mode }, &[x])]
+    });
+}
+
+#[test]
+fn bilinear_integers_round_alike_on_every_cpu() {
+    check(4, |case| {
+        let x = case.input(DType::I8, &[1, 8, 5, 21]);
+        vec![case.push(Op::Resize(Resize::spatial(&[18, 15], Filter::Linear, Coordinates::HalfPixel)), &[x])]
     });
 }
 

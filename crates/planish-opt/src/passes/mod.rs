@@ -17,6 +17,7 @@ mod fold_constants;
 mod fold_scales;
 mod group_norms;
 mod hoist;
+mod hoist_transposes;
 mod layer_pairs;
 mod legalize;
 mod lookups;
@@ -157,6 +158,7 @@ pub const PASSES: &[Pass] = &[
     // Dynamic layers with one input quantize it once.
     Pass { stage: Stage::Lower, ..CSE },
     Pass { stage: Stage::Lower, ..rules("hoist-activations", hoist::RULES, &["legalize"]) },
+    whole("hoist-transposes", Stage::Lower, hoist_transposes::run, &["hoist-activations"]),
     whole("sink-into-loops", Stage::Lower, sink_into_loops::run, &["legalize"]),
     whole("final-dce", Stage::Lower, |graph, _| graph.prune(), &["widen-constants"]),
 ];
