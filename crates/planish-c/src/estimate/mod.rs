@@ -25,12 +25,18 @@ pub struct Estimate {
     pub sized: BTreeSet<Function>,
 }
 
+/// What an instance of a routine for one size would cost and gain.
+struct Offer {
+    bytes: f64,
+    /// Each layer that would call it, with the instructions that it saves there.
+    savings: Vec<(usize, f64)>,
+}
+
 pub fn estimate(plan: &Plan, program: &Program, layers: &Layers) -> Estimate {
     let (mut repeats, mut of_kernels) = (vec![1.0; plan.steps.len()], HashMap::new());
     count_repeats(plan, &plan.flow, 1.0, &mut repeats);
     let mut instructions = Vec::new();
-    // For each instance: its bytes, and what it saves in each layer.
-    let mut offers: BTreeMap<&Function, (f64, Vec<(usize, f64)>)> = BTreeMap::new();
+    let mut offers: BTreeMap<&Function, Offer> = BTreeMap::new();
     for (id, layer) in layers.all.iter().enumerate() {
         let once = match &layer.routine {
             Some(routine) => routines::instructions(plan.cpu, routine, &layer.whole.spec),
@@ -48,15 +54,19 @@ pub fn estimate(plan: &Plan, program: &Program, layers: &Layers) -> Estimate {
         instructions.push(once * repeats);
         if let Some(Kind::Filters(counts)) = layer.routine.as_ref().map(|routine| &routine.kind) {
             for (function, bytes, saved) in routines::savings(plan.cpu, counts) {
-                offers.entry(function).or_insert((bytes, Vec::new())).1.push((id, saved * repeats));
+                offers
+                    .entry(function)
+                    .or_insert(Offer { bytes, savings: Vec::new() })
+                    .savings
+                    .push((id, saved * repeats));
             }
         }
     }
     let percent = instructions.iter().sum::<f64>() / 100.0;
-    offers.retain(|_, (bytes, savings)| {
+    offers.retain(|_, Offer { bytes, savings }| {
         savings.iter().map(|saving| saving.1).sum::<f64>() >= percent * *bytes / BYTES_FOR_A_PERCENT
     });
-    offers.values().flat_map(|(_, savings)| savings).for_each(|&(id, saved)| instructions[id] -= saved);
+    offers.values().flat_map(|offer| &offer.savings).for_each(|&(id, saved)| instructions[id] -= saved);
     Estimate { instructions, sized: offers.into_keys().cloned().collect() }
 }
 

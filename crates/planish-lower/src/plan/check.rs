@@ -47,13 +47,16 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> usize {
 /// Some bytes of a ring, and how much further on they lie in its tensor.
 type Piece = (Range<usize>, isize);
 
+/// How far the steps of a stage have touched a tensor, by their positions and by whether they wrote.
+type Progress = HashMap<(usize, bool), usize>;
+
 struct Memory<'p> {
     plan: &'p Plan,
     resident: Vec<(BufferId, Range<usize>)>,
     is_evicted: Vec<bool>,
     rings: HashMap<BufferId, Vec<Piece>>,
-    /// For a tensor in a stage: how far the step at each position has touched it, and whether it wrote.
-    furthest: HashMap<(*const Step, BufferId), HashMap<(usize, bool), usize>>,
+    /// For each tensor in each stage.
+    furthest: HashMap<(*const Step, BufferId), Progress>,
 }
 
 impl Memory<'_> {

@@ -23,8 +23,8 @@ struct Runs {
     outputs: Vec<Vec<Tensor>>,
 }
 
-/// `file` holds `source`, and has its header beside it. `here` gives the same integers. Returns how many samples it was run on, which is 0 if this machine
-/// cannot build C.
+/// `file` holds `source`, and has its header beside it. `here` gives the same integers. Returns how many samples it
+/// was run on, which is 0 if this machine cannot build C.
 pub(super) fn run(job: &Job, file: &Path, source: &CModel, here: &RunOptions) -> Result<usize> {
     let model = &job.written.unobserved();
     let runs = first_runs(job, &mut model.runner(&RunOptions { raw: true, stream: true, ..here.clone() })?)?;

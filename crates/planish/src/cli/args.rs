@@ -57,7 +57,8 @@ pub enum Command {
         separate_weights: bool,
         #[command(flatten)]
         memory: Memory,
-        /// What the model is for: litert or micro, as .tflite; or planish, as a more accurate .pir. C source takes micro for litert
+        /// What the model is for: litert or micro, as .tflite; or planish, as a more accurate .pir.
+        /// C source takes micro for litert
         #[arg(long, default_value_t)]
         runtime: Runtime,
         #[command(flatten)]
@@ -383,7 +384,8 @@ pub struct Code {
     #[arg(long, default_value_t)]
     target: Target,
     /// native, avx2, avx2-vnni, avx512-vnni, neon, neon-dot or neon-i8mm; a list makes one library for all of them.
-    /// For C, generic, cortex-m0, -m0plus, -m3, -m4, -m7, -m33, -m55, -m85 or rv32imc; for the web, wasm-simd, wasm-relaxed, wasm-u8-dot or wasm-s8-dot
+    /// For C, generic, cortex-m0, -m0plus, -m3, -m4, -m7, -m33, -m55, -m85 or rv32imc;
+    /// for the web, wasm-simd, wasm-relaxed, wasm-u8-dot or wasm-s8-dot
     #[arg(long, default_value_t)]
     cpu: Cpu,
     /// Requantize in f32 (`fast`, the default) or as TFLite Micro does (`tflm`, the default for C)
