@@ -270,7 +270,10 @@ impl CodeOptions {
         if let Some(wrong) = self.cpu.0.iter().find(|cpu| !suits(cpu)) {
             let names: Vec<&str> = InstructionSet::ALL.into_iter().filter(suits).map(InstructionSet::name).collect();
             let names = names.join(if names.len() > 4 { ", " } else { " or " });
-            return Err(ErrorKind::Usage.because(format_args!("--target {target} takes --cpu {names}, not {wrong}")));
+            let way_out = if wrong.arch() == Arch::C { "; that is for --target c" } else { "" };
+            return Err(
+                ErrorKind::Usage.because(format_args!("--target {target} takes --cpu {names}, not {wrong}{way_out}"))
+            );
         }
         if self.cpu.0.len() > 1 && baseline.arch() == Arch::C {
             return Err(ErrorKind::Usage.because("C source is for one --cpu, not a list"));

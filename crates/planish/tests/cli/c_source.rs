@@ -64,6 +64,7 @@ fn flags_that_do_not_go_with_c_are_refused() {
     sandbox.refuses(2, "compile digits.tflite --max-ram 1M -o net.o", &["net.o", "end in .c"]);
     sandbox.refuses(2, "compile digits.tflite --cpu avx2 -o net.c", &["generic, cortex-m0, ", "cortex-m55"]);
     sandbox.refuses(2, "compile digits.tflite --max-ram lots -o net.c", &["lots"]);
+    sandbox.refuses(2, "build digits.tflite --cpu cortex-m4", &["not cortex-m4", "--target c"]);
     sandbox.refuses(2, "build digits.tflite --max-ram 1M", &["--target c"]);
     sandbox.refuses(2, "build digits.tflite --target c --separate-weights", &["--separate-weights"]);
     sandbox.refuses(2, "bench digits.tflite --target c", &["does not run C"]);
