@@ -20,10 +20,6 @@ pub fn mel(hertz: f64) -> f64 {
     1127.0 * (hertz / 700.0).ln_1p()
 }
 
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
 impl Emitter {
     /// Cuts the last axis into the frames that fit in it: `[.., n]` becomes `[.., frames, length]`.
     pub fn frames(&self, x: Value, length: usize, step: usize) -> Result<Value> {
@@ -32,7 +28,7 @@ impl Emitter {
         let samples = self.length(x, axis)?;
         let count = self.positive_part(&((&samples - length).floor_div(step) + 1));
         // Every frame is made of whole blocks, and a block is copied in vectors.
-        let block = greatest_common_divisor(length, step);
+        let block = num_integer::gcd(length, step);
         let blocks = samples.floor_div(block);
         let whole_blocks = self.part(x, axis, 0, &blocks * block)?;
         let in_blocks = self.replace_axes(whole_blocks, axis..axis + 1, &[crate::dim(blocks)?, block.into()])?;

@@ -1,6 +1,6 @@
 //! Turns a lowered graph into a [`Plan`]: which ops share a kernel, how each tensor is laid out, and where it lives.
 //!
-//! 1. [`fuse`] groups each layer with the elementwise ops around it.
+//! 1. `fuse` groups each layer with the elementwise ops around it.
 //! 2. `layout` lets the readers of a tensor say how they want it stored.
 //! 3. `steps` writes one step for each group, and a copy wherever a reader did not get its layout.
 //! 4. `schedule` cuts steps into parts: for threads, into bands that meet in cache or need little memory, and for
@@ -27,7 +27,7 @@ pub use kernels::{
 pub use plan::compact::{Fit, fit_constants};
 pub use plan::spec::*;
 pub use plan::steps::describe_port;
-pub use plan::{Band, Buffer, BufferId, Home, Plan, Step, View, arena, fuse};
+pub use plan::{Band, Buffer, BufferId, Home, Plan, Step, View, arena};
 pub use schemes::{BlockScheme, Scheme};
 pub use tile::{Tile, Tiling, even_blocks, full_blocks};
 

@@ -50,7 +50,7 @@ impl TunedRanges {
                 bounds: Range::ALL,
             };
             let Some(seen) = statistics.range(value) else { return (None, tuned) };
-            let is_picture = graph.producer(value).is_none() && statistics.has_hard_bounds(value);
+            let is_picture = statistics.is_picture(graph, value);
             let rounded = RoundedValue::of(value, costs[value.index()], statistics).filter(|_| !is_picture);
             let Some(rounded) = rounded else { return (Some(seen), TunedValue { bounds: seen, ..tuned }) };
 

@@ -190,10 +190,11 @@ impl Statistics {
         first.iter().zip(second).map(|(first, second)| first.clone().merged(second.clone())).collect()
     }
 
-    /// Whether both halves of the samples reach the same greatest value, as pixels do.
-    pub fn has_hard_bounds(&self, value: Value) -> bool {
+    /// Whether a value is an input on which both halves of the samples reach the same greatest value, as pixels do.
+    pub fn is_picture(&self, graph: &Graph, value: Value) -> bool {
         let greatest = |half: &[Channel]| half.iter().map(|channel| channel.range.max).fold(0.0, f32::max);
-        self.halves(value).is_some_and(|[first, second]| greatest(first) == greatest(second))
+        graph.producer(value).is_none()
+            && self.halves(value).is_some_and(|[first, second]| greatest(first) == greatest(second))
     }
 
     /// Whether there are enough samples for one half to say something about the other.

@@ -35,11 +35,10 @@ impl Functions {
     pub fn kernel(&mut self, index: usize, kernel: &Kernel, spec: Option<&Spec>) -> String {
         let number = *self.known.entry(index).or_insert_with(|| {
             let next = self.numbers.len();
-            *self.numbers.entry(kernel::function(kernel, None)).or_insert_with_key(|function| {
+            *self.numbers.entry(kernel::function(kernel, false)).or_insert_with_key(|function| {
                 let definition = |function: &str| format!("PLANISH_APART void kernel_{next}{function}");
                 let wide = spec.and_then(|spec| helium::kernel(spec, self.cpu));
-                let wide = wide
-                    .map(|wide| kernel::function(&Kernel { params: kernel.params, ..wide }, Some(&helium::Vectors)));
+                let wide = wide.map(|wide| kernel::function(&Kernel { params: kernel.params, ..wide }, true));
                 let text = match wide {
                     Some(wide) => {
                         format!("{}\n{}#else\n{}#endif\n", helium::CONDITION, definition(&wide), definition(function))

@@ -9,6 +9,8 @@ use super::kernel::KernelPrinter;
 
 pub const CONDITION: &str = "#if defined(__ARM_FEATURE_MVE)";
 pub const LANES: usize = 4;
+/// Of an `I32`.
+pub const TYPE: &str = "int32x4_t";
 
 /// The kernel of four lanes for a step, if the CPU has them and they gain something.
 pub fn kernel(spec: &Spec, cpu: Cpu) -> Option<Kernel> {
@@ -28,9 +30,6 @@ pub fn kernel(spec: &Spec, cpu: Cpu) -> Option<Kernel> {
     stores_vectors.then_some(kernel)
 }
 
-/// How the printer spells what it does to an `I32`.
-pub struct Vectors;
-
 /// The letter of an intrinsic for elements in memory, and their C type.
 fn memory_form(elem: Elem) -> (&'static str, &'static str) {
     match elem {
@@ -40,69 +39,65 @@ fn memory_form(elem: Elem) -> (&'static str, &'static str) {
     }
 }
 
-impl Vectors {
-    pub const TYPE: &str = "int32x4_t";
+pub fn splat(number: &str) -> String {
+    format!("vdupq_n_s32({number})")
+}
 
-    pub fn splat(&self, number: &str) -> String {
-        format!("vdupq_n_s32({number})")
+pub fn store(elem: Elem, to: &str, value: &str, lanes: usize) -> String {
+    let (width, ty) = memory_form(elem);
+    match lanes {
+        LANES.. => format!("vstr{width}q_s32(({ty} *)({to}), {value});"),
+        _ => format!("vstr{width}q_p_s32(({ty} *)({to}), {value}, vctp32q({lanes}));"),
     }
+}
 
-    pub fn store(&self, elem: Elem, to: &str, value: &str, lanes: usize) -> String {
-        let (width, ty) = memory_form(elem);
-        match lanes {
-            LANES.. => format!("vstr{width}q_s32(({ty} *)({to}), {value});"),
-            _ => format!("vstr{width}q_p_s32(({ty} *)({to}), {value}, vctp32q({lanes}));"),
-        }
-    }
+pub fn clamp_and_add(value: &str, [low, high]: [i32; 2], add: i16) -> String {
+    let clamped = format!("vminq_s32(vmaxq_s32({value}, vdupq_n_s32({low})), vdupq_n_s32({high}))");
+    if add == 0 { clamped } else { format!("vaddq_n_s32({clamped}, {add})") }
+}
 
-    pub fn clamp_and_add(&self, value: &str, [low, high]: [i32; 2], add: i16) -> String {
-        let clamped = format!("vminq_s32(vmaxq_s32({value}, vdupq_n_s32({low})), vdupq_n_s32({high}))");
-        if add == 0 { clamped } else { format!("vaddq_n_s32({clamped}, {add})") }
-    }
-
-    /// `None` for an op on scalars.
-    pub fn expression(&self, printer: &KernelPrinter, op: &Op) -> Option<String> {
-        let name = |value: Value| printer.name(value);
-        let unsigned = |value: Value| format!("vreinterpretq_u32_s32({})", name(value));
-        Some(match *op {
-            Op::Load { elem, from, lanes } => {
-                let ((width, ty), from) = (memory_form(elem), printer.address(from));
-                let (zeroing, predicate) =
-                    if lanes < LANES { ("_z", format!(", vctp32q({lanes})")) } else { ("", String::new()) };
-                match elem {
-                    Elem::U8 => {
-                        format!("vreinterpretq_s32_u32(vldrbq{zeroing}_u32((const uint8_t *)({from}){predicate}))")
-                    }
-                    _ => format!("vldr{width}q{zeroing}_s32((const {ty} *)({from}){predicate})"),
+/// `None` for an op on scalars.
+pub fn expression(printer: &KernelPrinter, op: &Op) -> Option<String> {
+    let name = |value: Value| printer.name(value);
+    let unsigned = |value: Value| format!("vreinterpretq_u32_s32({})", name(value));
+    Some(match *op {
+        Op::Load { elem, from, lanes } => {
+            let ((width, ty), from) = (memory_form(elem), printer.address(from));
+            let (zeroing, predicate) =
+                if lanes < LANES { ("_z", format!(", vctp32q({lanes})")) } else { ("", String::new()) };
+            match elem {
+                Elem::U8 => {
+                    format!("vreinterpretq_s32_u32(vldrbq{zeroing}_u32((const uint8_t *)({from}){predicate}))")
                 }
+                _ => format!("vldr{width}q{zeroing}_s32((const {ty} *)({from}){predicate})"),
             }
-            Op::Broadcast(_, from) => self.splat(&format!("load_i32({})", printer.address(from))),
-            Op::Gather { from, index, .. } => {
-                format!(
-                    "vldrwq_gather_shifted_offset_s32((const int32_t *)({}), {})",
-                    printer.address(from),
-                    unsigned(index)
-                )
-            }
-            Op::LaneNumbers => "vreinterpretq_s32_u32(vidupq_n_u32(0, 1))".into(),
-            Op::SplatInt(a) => self.splat(&format!("(int32_t){}", name(a))),
-            Op::FirstLane(a) => format!("vgetq_lane_s32({}, 0)", name(a)),
-            Op::Binary(op, a, b) => binary(op, name(a), name(b), printer.constant(b)),
-            Op::Compare(op, a, b) => {
-                let relation = match op {
-                    Compare::Equal => "eq",
-                    Compare::Less => "lt",
-                    Compare::LessOrEqual => "le",
-                };
-                // A `vpselq` between two constants can crash GCC 12.
-                format!("vdupq_m_n_s32(vdupq_n_s32(0), -1, vcmp{relation}q_s32({}, {}))", name(a), name(b))
-            }
-            Op::Select { mask, a, b } => {
-                format!("vpselq_s32({}, {}, vcmpneq_n_s32({}, 0))", name(a), name(b), name(mask))
-            }
-            _ => return None,
-        })
-    }
+        }
+        Op::Broadcast(_, from) => splat(&format!("load_i32({})", printer.address(from))),
+        Op::Gather { from, index, .. } => {
+            format!(
+                "vldrwq_gather_shifted_offset_s32((const int32_t *)({}), {})",
+                printer.address(from),
+                unsigned(index)
+            )
+        }
+        Op::LaneNumbers => "vreinterpretq_s32_u32(vidupq_n_u32(0, 1))".into(),
+        Op::SplatInt(a) => splat(&format!("(int32_t){}", name(a))),
+        Op::FirstLane(a) => format!("vgetq_lane_s32({}, 0)", name(a)),
+        Op::Binary(op, a, b) => binary(op, name(a), name(b), printer.constant(b)),
+        Op::Compare(op, a, b) => {
+            let relation = match op {
+                Compare::Equal => "eq",
+                Compare::Less => "lt",
+                Compare::LessOrEqual => "le",
+            };
+            // A `vpselq` between two constants can crash GCC 12.
+            format!("vdupq_m_n_s32(vdupq_n_s32(0), -1, vcmp{relation}q_s32({}, {}))", name(a), name(b))
+        }
+        Op::Select { mask, a, b } => {
+            format!("vpselq_s32({}, {}, vcmpneq_n_s32({}, 0))", name(a), name(b), name(mask))
+        }
+        _ => return None,
+    })
 }
 
 /// There are only eight vector registers, so a `constant` second operand stays a scalar where an instruction allows it.

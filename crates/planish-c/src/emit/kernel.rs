@@ -4,13 +4,14 @@
 
 use planish_kernel::{Address, Binary, Compare, Elem, IntOp, Kernel, Loop, Op, Stmt, StoreNarrow, Type, Unary, Value};
 
-use super::helium::{self, Vectors};
+use super::helium;
 
-/// The parameters and the body: all of a definition but its name. Without `vectors`, the kernel has one lane.
-pub fn function(kernel: &Kernel, vectors: Option<&Vectors>) -> String {
+/// The parameters and the body: all of a definition but its name. A kernel that `has_vectors` gets Helium's intrinsics.
+pub fn function(kernel: &Kernel, has_vectors: bool) -> String {
     let names = (0..kernel.types.len()).map(|index| format!("v{index}")).collect();
     let (constants, is_param_used) = (vec![None; kernel.types.len()], vec![false; kernel.params]);
-    let mut printer = KernelPrinter { kernel, vectors, names, constants, is_param_used, text: String::new(), depth: 1 };
+    let mut printer =
+        KernelPrinter { kernel, has_vectors, names, constants, is_param_used, text: String::new(), depth: 1 };
     printer.block(&kernel.body);
     let params: Vec<_> = (0..kernel.params).map(|index| format!("uintptr_t arg{index}")).collect();
     let params = if params.is_empty() { "void".to_owned() } else { params.join(", ") };
@@ -21,7 +22,7 @@ pub fn function(kernel: &Kernel, vectors: Option<&Vectors>) -> String {
 
 pub struct KernelPrinter<'k> {
     kernel: &'k Kernel,
-    vectors: Option<&'k Vectors>,
+    has_vectors: bool,
     /// What stands for each value: a variable, a parameter or a literal.
     names: Vec<String>,
     /// Of the `I32` values.
@@ -81,7 +82,8 @@ impl KernelPrinter<'_> {
             Type::Int => "int64_t",
             Type::Ptr => "uintptr_t",
             Type::F32 => "float",
-            Type::I32 => self.vectors.map_or("int32_t", |_| Vectors::TYPE),
+            Type::I32 if self.has_vectors => helium::TYPE,
+            Type::I32 => "int32_t",
         }
     }
 
@@ -102,8 +104,8 @@ impl KernelPrinter<'_> {
         for stmt in block {
             match *stmt {
                 Stmt::Let(value, ref op) => self.define(value, op),
-                Stmt::Store { elem, to, value, lanes } if let Some(vectors) = self.vectors => {
-                    self.line(&vectors.store(elem, &self.address(to), self.name(value), lanes));
+                Stmt::Store { elem, to, value, lanes } if self.has_vectors => {
+                    self.line(&helium::store(elem, &self.address(to), self.name(value), lanes));
                 }
                 Stmt::Store { elem, to, value, .. } | Stmt::StoreInt { elem, to, value } => {
                     self.store(elem, to, &self.names[value.index()].clone());
@@ -120,15 +122,14 @@ impl KernelPrinter<'_> {
         let ends = [i16::MIN, i16::MAX].map(|end| end.saturating_add(add).clamp(min, max));
         let [low, high] = ends.map(|end| i32::from(end) - i32::from(add));
         let sum = if add == 0 { String::new() } else { format!(" + {}", integer(add.into())) };
-        let width = self.vectors.map_or(1, |_| helium::LANES);
+        let width = if self.has_vectors { helium::LANES } else { 1 };
         for (first, &value) in (0..).step_by(width).zip(values) {
             let (to, value) = (to + first * elem.bytes(), self.name(value));
-            match self.vectors {
-                Some(vectors) => {
-                    let narrowed = vectors.clamp_and_add(value, [low, high], add);
-                    self.line(&vectors.store(elem, &self.address(to), &narrowed, lanes - first));
-                }
-                None => self.store(elem, to, &format!("clamp({value}, {low}, {high}){sum}")),
+            if self.has_vectors {
+                let narrowed = helium::clamp_and_add(value, [low, high], add);
+                self.line(&helium::store(elem, &self.address(to), &narrowed, lanes - first));
+            } else {
+                self.store(elem, to, &format!("clamp({value}, {low}, {high}){sum}"));
             }
         }
     }
@@ -144,11 +145,11 @@ impl KernelPrinter<'_> {
             Op::Splat(bits) => {
                 self.constants[value.index()] = Some(bits.cast_signed());
                 let number = integer(bits.cast_signed().into());
-                self.vectors.map_or(number.clone(), |vectors| vectors.splat(&number))
+                if self.has_vectors { helium::splat(&number) } else { number }
             }
-            Op::LaneNumbers if self.vectors.is_none() => "0".into(),
+            Op::LaneNumbers if !self.has_vectors => "0".into(),
             _ => {
-                let of_vectors = self.vectors.and_then(|vectors| vectors.expression(self, op));
+                let of_vectors = if self.has_vectors { helium::expression(self, op) } else { None };
                 let (ty, expression) = (self.c_type(value), of_vectors.unwrap_or_else(|| self.expression(op)));
                 return self.line(&format!("{ty} {} = {expression};", self.name(value)));
             }

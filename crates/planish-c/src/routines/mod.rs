@@ -80,7 +80,7 @@ impl From<i32> for Member {
 impl Routine {
     /// `step` is a whole step, or the first of its bands.
     pub fn of(plan: &Plan, step: &Step) -> Option<Routine> {
-        let whole = step.band.as_ref().map_or(step, |band| band.whole());
+        let whole = step.whole();
         let is_small = whole.args.iter().all(|arg| plan.buffer(arg.buffer).bytes <= MAX_BYTES);
         let is_plain = whole.spec.args.iter().all(|arg| !arg.shift.is_open() && arg.storage.offset == 0);
         if !(is_small && is_plain) || whole.spec.dims.iter().any(Size::is_open) {

@@ -141,7 +141,7 @@ fn pieces(plan: &Plan, step: &Step, arg: usize, span: &Range<usize>) -> Vec<Piec
         let place = step.args[arg].offset + offset;
         (place..place + bytes, start as isize - place as isize)
     };
-    let whole = step.band.as_ref().map_or(step, |band| band.whole());
+    let whole = step.whole();
     let elem = step.spec.args[arg].storage.elem.bytes();
     match (&step.spec.anchor, arg) {
         (Anchor::Window { axes, ring: Some(table), .. }, INPUT) => {

@@ -5,7 +5,7 @@ mod batch;
 pub(crate) mod check;
 pub(crate) mod compact;
 mod control;
-pub mod fuse;
+mod fuse;
 mod inline;
 mod layer;
 mod layout;
@@ -138,6 +138,11 @@ impl Band {
 impl Step {
     pub(crate) fn new(name: Arc<str>, spec: Spec, args: Vec<View>, macs: u64) -> Step {
         Step { name, spec, args, macs, task: None, band: None }
+    }
+
+    /// As it was before it was cut into bands, if it was.
+    pub fn whole(&self) -> &Step {
+        self.band.as_ref().map_or(self, Band::whole)
     }
 
     /// A gather's indexes from its first on, if they are constants of 32 bits.

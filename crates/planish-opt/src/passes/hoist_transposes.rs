@@ -5,7 +5,7 @@
 
 use planish_ir::{Def, Graph, Node, Op, Result, Rewriter, Value};
 
-use super::{Options, is_elementwise};
+use super::{Options, is_pointwise};
 
 pub(super) fn run(graph: &Graph, options: &Options) -> Result<Graph> {
     if !options.saves_memory {
@@ -14,8 +14,7 @@ pub(super) fn run(graph: &Graph, options: &Options) -> Result<Graph> {
     let (mut new, uses) = (Rewriter::new(graph)?, graph.use_counts());
     let treats_all_alike = |node: &&Node| {
         let is_shared = |&input: &Value| node.op == Op::Table || graph.ty(input).rank() == 0;
-        let is_pointwise = is_elementwise(&node.op) || matches!(node.op, Op::Rescale { .. } | Op::Table);
-        is_pointwise && node.inputs[1..].iter().all(is_shared)
+        is_pointwise(&node.op) && node.inputs[1..].iter().all(is_shared)
     };
     let producer = |value: Value| graph.producer(value).filter(|_| uses[value.index()] == 1).filter(treats_all_alike);
     for node in graph.nodes() {

@@ -170,6 +170,11 @@ fn is_elementwise(op: &Op) -> bool {
     op.info().axes == Axes::Elementwise
 }
 
+/// Whether each element of the result comes from that of the first input. The others may be tables.
+fn is_pointwise(op: &Op) -> bool {
+    is_elementwise(op) || matches!(op, Op::Rescale { .. } | Op::Table)
+}
+
 #[cfg(test)]
 mod tests {
     use super::PASSES;

@@ -12,7 +12,7 @@
 
 use planish_ir::{Body, Dynamic, Graph, Node, Op, Result, Rewriter, Value};
 
-use super::{Options, is_elementwise};
+use super::{Options, is_pointwise};
 
 const ROW: Op = Op::Gather { axis: 0, batch_dims: 0 };
 
@@ -64,8 +64,7 @@ fn chain_to<'g>(graph: &'g Graph, uses: &[usize], sequence: Value) -> Chain<'g> 
         let is_shared = |&input: &Value| {
             graph.constant(input).is_some() && (is_dense || node.op == Op::Table || graph.ty(input).rank() < rank)
         };
-        let is_pointwise = is_elementwise(&node.op) || matches!(node.op, Op::Rescale { .. } | Op::Table);
-        let is_by_rows = if is_dense { rank > 2 } else { rank > 1 && is_pointwise };
+        let is_by_rows = if is_dense { rank > 2 } else { rank > 1 && is_pointwise(&node.op) };
         is_by_rows && graph.ty(node.inputs[0]).rank() == rank && node.inputs[1..].iter().all(is_shared)
     };
     let producer = |value: Value| graph.producer(value).filter(|_| uses[value.index()] == 1).filter(keeps_rows);

@@ -32,7 +32,7 @@ impl ChannelGrid {
         let seen: Vec<Range> = statistics.channels(operand.value).iter().map(|channel| channel.range).collect();
         let whole = seen.iter().copied().reduce(Range::union).filter(|&whole| whole != Range::ZERO)?;
         let pads = readers().any(|layer| pads(measured, layer));
-        let is_picture = graph.producer(operand.value).is_none() && statistics.has_hard_bounds(operand.value);
+        let is_picture = statistics.is_picture(graph, operand.value);
         let bounds = if is_picture { whole } else { bounds.union(whole) };
         let layout = Layout { whole, bounds, shares_zero_point: pads || whole.min == 0.0 };
 
